@@ -1,0 +1,1 @@
+"""What happens to pixels: per-image augmentation of uint8 batches, on any device."""

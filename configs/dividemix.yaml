@@ -1,0 +1,4 @@
+# DivideMix as published.
+method:
+  name: dividemix
+augment: [crop, flip, mixup]

@@ -1,0 +1,2 @@
+extends: dividemix.yaml
+augment: [crop, flip, autoaugment, mixup]

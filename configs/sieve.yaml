@@ -1,0 +1,3 @@
+# One set of defaults for every kind of noise.
+method:
+  name: sieve

@@ -1,0 +1,4 @@
+# The study's baseline. Settings that no config names come from the presets for its data and noise.
+method:
+  name: standard
+augment: []

@@ -1,0 +1,83 @@
+"""A data set as a source gives it: images and labels by split, before any noise."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from datamodules.images import ImageFiles, PackedPaths
+
+
+@dataclass(frozen=True)
+class Split:
+    """`images` is uint8 NHWC in memory, or files to stream. `ids` are rows in the source."""
+
+    images: np.ndarray | ImageFiles
+    labels: np.ndarray
+    ids: np.ndarray
+    paths: PackedPaths | None = None
+
+    @classmethod
+    def of(cls, images: np.ndarray | ImageFiles, labels: np.ndarray) -> "Split":
+        paths = images.paths if isinstance(images, ImageFiles) else None
+        return cls(images, np.asarray(labels, np.int64), np.arange(len(labels)), paths)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: np.ndarray) -> "Split":
+        images = self.images[rows]
+        if isinstance(images, ImageFiles):
+            paths: PackedPaths | None = images.paths
+        else:
+            paths = None if self.paths is None else self.paths.take(rows)
+        return Split(images, self.labels[rows], self.ids[rows], paths)
+
+    def sample(self, size: int, generator: np.random.Generator) -> "Split":
+        return self.take(np.sort(generator.permutation(len(self))[:size]))
+
+    def hold_out(self, share: float, generator: np.random.Generator) -> tuple["Split", "Split"]:
+        """The rest, and `share` of each class. Every class keeps at least one sample."""
+        held = np.zeros(len(self), bool)
+        for label in np.unique(self.labels):
+            rows = generator.permutation(np.flatnonzero(self.labels == label))
+            held[rows[: min(len(rows) - 1, round(share * len(rows)))]] = True
+        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+
+    def relabelled(self, labels: np.ndarray) -> "Split":
+        return replace(self, labels=labels)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    classes: list[str]
+    train: Split
+    test: Split | None = None
+    val: Split | None = None
+    trusted: bool = False  # the training labels are known to be true
+    origin: str = ""  # where it was read from, in words
+    folder: Path | None = None  # what the paths of the splits are relative to
+    skipped: dict[str, str] = field(default_factory=dict)  # path or line: why it was left out
+    stamp: str = ""  # changes when files that are not held in memory change
+    source_size: int = 0  # training samples in the source, before any subset is taken
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "source_size", self.source_size or int(self.train.ids.max()) + 1)
+
+    def fingerprint(self) -> str:
+        """Identifies the images and the source's labels."""
+        parts: list[np.ndarray | bytes] = [self.stamp.encode(), repr(self.classes).encode()]
+        for split in (self.train, self.val, self.test):
+            if split is not None:
+                images = split.images
+                pixels = images.paths.text.numpy() if isinstance(images, ImageFiles) else images
+                parts += [pixels, split.labels]
+        return fingerprint(*parts)
+
+
+def fingerprint(*parts: np.ndarray | bytes) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part if isinstance(part, bytes) else np.ascontiguousarray(part).data)
+    return digest.hexdigest()[:16]

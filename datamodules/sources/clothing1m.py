@@ -1,0 +1,70 @@
+"""Clothing1M (Xiao et al., 2015): a million noisy training photos, clean validation and test."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from datamodules.dataset import Dataset, Split
+from datamodules.errors import DataError
+from datamodules.images import ImageFiles, PackedPaths
+from datamodules.stores import check_losses
+
+WHERE = "Its authors give access on request: https://github.com/Cysu/noisy_label"
+LISTS = {
+    "train": ("noisy_train_key_list.txt", "noisy_label_kv.txt"),
+    "val": ("clean_val_key_list.txt", "clean_label_kv.txt"),
+    "test": ("clean_test_key_list.txt", "clean_label_kv.txt"),
+}
+CLASSES = "category_names_eng.txt"
+
+
+def load(root: Path, side: int = 256, max_skipped: float = 0.01) -> Dataset:
+    folder = root / "clothing1m" if (root / "clothing1m").is_dir() else root
+    texts = folder / "annotations" if (folder / "annotations" / CLASSES).exists() else folder
+    needed = {CLASSES, *(name for pair in LISTS.values() for name in pair)}
+    if missing := sorted(name for name in needed if not (texts / name).is_file()):
+        raise DataError(
+            f"Clothing1M is incomplete: {texts} lacks {', '.join(missing)}. {WHERE}\n"
+            "For a copy sorted into class folders, use data.name=folder."
+        )
+    classes = lines(texts / CLASSES)
+    numbers = {str(number): number for number in range(len(classes))}
+
+    @cache
+    def files_in(directory: str) -> frozenset[str]:
+        # One listing per directory is far cheaper than a million stat calls.
+        path = folder / directory
+        return frozenset(os.listdir(path) if path.is_dir() else ())  # noqa: PTH208
+
+    splits, skipped = {}, {}
+    for name, (key_list, label_list) in LISTS.items():
+        pairs = (line.rsplit(None, 1) for line in lines(texts / label_list))
+        label_of = {pair[0]: numbers.get(pair[-1]) for pair in pairs}
+        keys, kept, labels, lost = lines(texts / key_list), [], [], {}
+        for key in keys:
+            directory, _, file = key.rpartition("/")
+            if (label := label_of.get(key)) is None:
+                lost[key] = f"no valid label in {label_list}"
+            elif file not in files_in(directory):
+                lost[key] = "the file is missing"
+            else:
+                kept.append(key)
+                labels.append(label)
+        check_losses(lost, len(keys), max_skipped)
+        if not kept:
+            raise DataError(f"{texts / key_list} lists no usable image.")
+        splits[name] = Split.of(
+            ImageFiles(folder, PackedPaths(kept), (side, side)), np.array(labels)
+        )
+        skipped |= lost
+    train, val, test = splits.values()
+    return Dataset(classes, train, test, val, origin="Clothing1M", folder=folder, skipped=skipped)
+
+
+def lines(path: Path) -> list[str]:
+    try:
+        return [text for line in path.read_text("utf-8-sig").split("\n") if (text := line.strip())]
+    except UnicodeDecodeError as error:
+        raise DataError(f"{path} is damaged, or is not UTF-8 text: {error}") from error

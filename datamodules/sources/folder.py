@@ -1,0 +1,88 @@
+"""A user's own images: decoded once if they fit in memory, streamed if not."""
+
+import filecmp
+import json
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from datamodules.cache import cached
+from datamodules.dataset import Dataset, Split, fingerprint
+from datamodules.errors import DataError, first_few
+from datamodules.images import ImageFiles, PackedPaths
+from datamodules.sources.listing import Listing, list_images
+from datamodules.stores import check_losses
+
+
+def load(
+    root: Path, side: int = 256, max_skipped: float = 0.01, resident_gib: float = 2.0
+) -> Dataset:
+    listing = list_images(root)
+    folder, entries, skipped = listing.folder, listing.entries, dict(listing.skipped)
+    total = len(entries) + len(skipped)
+    check_losses(skipped, total, max_skipped)
+    classes = sorted({entry.label for entry in entries})
+    if len(classes) < 2:
+        raise DataError(f"Training needs at least two classes; {root} has {classes}.")
+
+    stats = [(folder / entry.path).stat() for entry in entries]
+    refuse_copies(listing, [stat.st_size for stat in stats])
+    stamp = fingerprint(np.array([(stat.st_size, stat.st_mtime_ns) for stat in stats]))
+    numbers = {label: number for number, label in enumerate(classes)}
+    files = ImageFiles(folder, PackedPaths(entry.path for entry in entries), (side, side))
+    whole = Split.of(files, np.array([numbers[entry.label] for entry in entries]))
+    usable = np.ones(len(entries), bool)
+    if np.prod(files.shape) <= resident_gib * 2**30:
+        pixels, failures = decoded(files, stamp)
+        # The pixels identify the data from here on, so copying the folder changes nothing.
+        whole, stamp = replace(whole, images=pixels), ""
+        usable[list(failures)] = False
+        skipped |= {entries[row].path: reason for row, reason in failures.items()}
+        check_losses(skipped, total, max_skipped)
+
+    names = np.array([entry.split for entry in entries])
+    train, test, val = (
+        whole.take(np.flatnonzero(usable & (names == name))) for name in ("train", "test", "val")
+    )
+    if not train:
+        raise DataError(f"{root} has no readable training image.")
+    return Dataset(
+        classes,
+        train,
+        test or None,
+        val or None,
+        origin="your own images",
+        folder=folder,
+        skipped=skipped,
+        stamp=stamp,
+    )
+
+
+def decoded(files: ImageFiles, stamp: str) -> tuple[np.ndarray, dict[int, str]]:
+    def decode_all() -> dict[str, np.ndarray]:
+        pixels, failures = files.read(np.arange(len(files)), torch.get_num_threads())
+        return {"pixels": pixels, "failures": np.array(json.dumps(sorted(failures.items())))}
+
+    version = fingerprint(files.paths.text.numpy(), stamp.encode())
+    arrays = cached(f"pixels {files.folder.resolve()} {files.size}", version, decode_all)
+    return arrays["pixels"], dict(json.loads(str(arrays["failures"])))
+
+
+def refuse_copies(listing: Listing, sizes: list[int]) -> None:
+    """A training file that is also evaluated on would inflate the accuracy."""
+    training = defaultdict(list)
+    for entry, size in zip(listing.entries, sizes, strict=True):
+        if entry.split == "train" and size:
+            training[size, Path(entry.path).name].append(entry)
+    copies = [
+        f"{entry.where} ({entry.split}) is the same file as {twin.where} (train)"
+        for entry, size in zip(listing.entries, sizes, strict=True)
+        if entry.split != "train"
+        for twin in training.get((size, Path(entry.path).name), ())
+        if filecmp.cmp(listing.folder / entry.path, listing.folder / twin.path, shallow=False)
+    ]
+    if copies:
+        raise DataError(f"Files are both trained and evaluated on:{first_few(copies)}")

@@ -1,0 +1,133 @@
+"""Where a loader gets pixels: from the device, or streamed from files."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from datamodules.errors import DataError, first_few
+from datamodules.images import ImageFiles
+
+log = logging.getLogger(__name__)
+CHUNK = 32
+
+
+class Block(NamedTuple):
+    images: Tensor  # uint8 NCHW, on the device
+    indices: Tensor
+
+
+def send(indices: np.ndarray, device: torch.device) -> Tensor:
+    tensor, overlap = torch.from_numpy(indices), device.type == "cuda"
+    return (tensor.pin_memory() if overlap else tensor).to(device, non_blocking=overlap)
+
+
+def check_losses(skipped: dict[str, str], total: int, limit: float) -> None:
+    """Stop if more than the share `limit` of `total` images could not be used."""
+    if len(skipped) > limit * total:
+        reasons = [f"{where}: {why}" for where, why in skipped.items()]
+        raise DataError(
+            f"{len(skipped):,} of {total:,} images cannot be used, which is over the limit of "
+            f"{limit:.0%} (data.max_skipped):{first_few(reasons)}"
+        )
+
+
+class ResidentImages:
+    """A whole set on the device."""
+
+    def __init__(self, images: np.ndarray, device: torch.device) -> None:
+        self.device, self.shape = device, images.shape
+        self.images = torch.from_numpy(images).to(device).permute(0, 3, 1, 2).contiguous()
+
+    def blocks(self, requests: Sequence[np.ndarray], substitute: bool) -> Iterator[Block]:
+        for rows in requests:
+            indices = send(rows, self.device)
+            yield Block(self.images.index_select(0, indices), indices)
+
+
+class Chunks(Dataset):
+    """What a worker does: decode and resize a few files."""
+
+    def __init__(self, files: ImageFiles, chunks: list[np.ndarray], substitute: bool) -> None:
+        self.files, self.chunks, self.substitute = files, chunks, substitute
+
+    def __len__(self) -> int:
+        return len(self.chunks)
+
+    def __getitem__(self, number: int) -> tuple[Tensor, Tensor, dict[int, str]]:
+        rows = self.chunks[number]
+        pixels, failures = self.files.read(rows)
+        good = ~np.isin(rows, list(failures))
+        order = np.flatnonzero(good)
+        if self.substitute and len(order):
+            # Ranks must take the same steps with the same shapes, so a neighbour stands in.
+            order = np.where(good, np.arange(len(rows)), np.resize(order, len(rows)))
+        elif self.substitute:
+            return self.elsewhere(rows, failures)
+        return torch.from_numpy(pixels[order]), torch.from_numpy(rows[order]), failures
+
+    def elsewhere(
+        self, rows: np.ndarray, failures: dict[int, str]
+    ) -> tuple[Tensor, Tensor, dict[int, str]]:
+        """A readable image of the same pass, for a chunk that has none of its own."""
+        for other in np.concatenate(self.chunks)[:, None]:
+            pixels, failed = self.files.read(other)
+            failures |= failed
+            if not failed:
+                pixels, other = pixels.repeat(len(rows), 0), other.repeat(len(rows))
+                return torch.from_numpy(pixels), torch.from_numpy(other), failures
+        return torch.empty(0, *self.files.shape[1:], dtype=torch.uint8), torch.empty(0), failures
+
+
+class StreamedImages:
+    """Files decoded by DataLoader workers, a few blocks ahead of the step."""
+
+    def __init__(
+        self,
+        files: ImageFiles,
+        device: torch.device,
+        workers: int,
+        skipped: dict[str, str],
+    ) -> None:
+        self.files, self.device, self.workers, self.skipped = files, device, workers, skipped
+        self.shape = files.shape
+        self.requested = 0
+
+    def blocks(self, requests: Sequence[np.ndarray], substitute: bool) -> Iterator[Block]:
+        """A block per request. Unreadable images are left out, or with `substitute` replaced."""
+        parts = [np.split(rows, range(CHUNK, len(rows), CHUNK)) for rows in requests]
+        loader = DataLoader(
+            Chunks(self.files, [chunk for part in parts for chunk in part], substitute),
+            batch_size=None,
+            num_workers=self.workers,
+            prefetch_factor=4 if self.workers else None,
+            pin_memory=self.device.type == "cuda",
+            # Left alone, it would draw a seed from the global generator that dropout uses.
+            generator=torch.Generator(),
+        )
+        decoded, overlap = iter(loader), self.device.type == "cuda"
+        for request, part in zip(requests, parts, strict=True):
+            images, indices = [], []
+            for pixels, rows, failures in islice(decoded, len(part)):
+                self.report(failures)
+                images.append(pixels.to(self.device, non_blocking=overlap))
+                indices.append(rows.to(self.device, non_blocking=overlap))
+            self.requested += len(request)
+            if substitute and sum(map(len, images)) < len(request):
+                check_losses(self.skipped, len(self.files), limit=0)
+            yield Block(torch.cat(images).permute(0, 3, 1, 2).contiguous(), torch.cat(indices))
+
+    def report(self, failures: dict[int, str]) -> None:
+        for row, reason in failures.items():
+            path = self.files.paths[row]
+            if path not in self.skipped:
+                log.warning("Skipping %s: %s", path, reason)
+                self.skipped[path] = reason
+
+
+Store = ResidentImages | StreamedImages

@@ -1,0 +1,1 @@
+"""How networks learn from noisy labels."""

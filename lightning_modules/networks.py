@@ -1,0 +1,87 @@
+"""The networks, and the wrapper that takes them from pixels to logits."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+import torchvision
+from torch import Tensor, nn
+from torch.nn.functional import relu
+
+
+class Classifier(nn.Module):
+    """Pixels from 0 to 255, of any type, to float32 logits. `mean` and `std` are out of 1."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, body: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.body = body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.register_buffer("mean", 255 * torch.tensor(mean).view(-1, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(std).view(-1, 1, 1))
+        self.autocast: torch.dtype | None = None
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        images = ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        if self.autocast is None:
+            return self.body(images)
+        # Cached casts would go stale inside a CUDA graph, whose replays change the weights.
+        with torch.autocast(images.device.type, self.autocast, cache_enabled=False):
+            return self.body(images).float()
+
+
+def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+
+
+def unit(inputs: int, outputs: int) -> list[nn.Module]:
+    return [conv3x3(inputs, outputs), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+
+
+def head(width: int, classes: int) -> list[nn.Module]:
+    return [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, classes)]
+
+
+def resnet18(channels: int, classes: int, stem: str = "imagenet") -> nn.Module:
+    """He et al., 2016. The `cifar` stem is 3 × 3 and keeps the resolution."""
+    network = torchvision.models.resnet18(num_classes=classes)
+    if stem == "cifar":
+        network.conv1, network.maxpool = conv3x3(channels, 64), nn.Identity()
+    else:
+        network.conv1 = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False)
+    nn.init.kaiming_normal_(network.conv1.weight, mode="fan_out", nonlinearity="relu")
+    return network
+
+
+class PreActBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.bn1, self.conv1 = nn.BatchNorm2d(inputs), conv3x3(inputs, outputs, stride)
+        self.bn2, self.conv2 = nn.BatchNorm2d(outputs), conv3x3(outputs, outputs)
+        same = stride == 1 and inputs == outputs
+        self.shortcut = nn.Identity() if same else nn.Conv2d(inputs, outputs, 1, stride, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Unlike He et al., DivideMix feeds even the identity shortcut with the activated input.
+        activated = relu(self.bn1(x))
+        return self.conv2(relu(self.bn2(self.conv1(activated)))) + self.shortcut(activated)
+
+
+def preact_resnet18(channels: int, classes: int, final_norm: bool = False) -> nn.Module:
+    """DivideMix's network, which has no BatchNorm or ReLU before its head unless `final_norm`."""
+    layers = unit(channels, 64)
+    for inputs, outputs in pairwise((64, 64, 128, 256, 512)):
+        stride = outputs // inputs
+        layers += [PreActBlock(inputs, outputs, stride), PreActBlock(outputs, outputs, 1)]
+    if final_norm:
+        layers += [nn.BatchNorm2d(512), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers, *head(512, classes))
+
+
+def small_cnn(channels: int, classes: int) -> nn.Module:
+    """Four convolutions and 100,000 weights, for work on a CPU."""
+    layers = unit(channels, 16)
+    for inputs, outputs in pairwise((16, 32, 64, 128)):
+        layers += [nn.MaxPool2d(2, ceil_mode=True), *unit(inputs, outputs)]
+    return nn.Sequential(*layers, *head(128, classes))

@@ -1,0 +1,129 @@
+"""From a config to the data that a run trains on: source, subset, noise, then any held-out part."""
+
+import inspect
+import logging
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from pkgutil import resolve_name
+
+import numpy as np
+
+from datamodules.batch import generator
+from datamodules.dataset import Dataset, fingerprint
+from datamodules.images import pixels_of
+from datamodules.registry import NOISES, SOURCES
+from noisylab.config.presets import KNOWN, Facts
+from noisylab.config.schema import Config
+from noisylab.errors import UserError
+from noisylab.models import pretrained_statistics
+
+log = logging.getLogger(__name__)
+# Photos are stored at 8/7 of the size trained on, which leaves room to crop. Small ones are padded.
+LARGEST_PADDED = 64
+
+
+@dataclass(frozen=True)
+class Prepared:
+    dataset: Dataset  # with the given training labels only
+    true_labels: np.ndarray | None  # for measuring, where they are known
+    held_out: bool  # the test split is a part of the noisy training set
+    given: tuple[np.ndarray, np.ndarray]  # source rows and their labels, held-out ones included
+    data_fingerprint: str
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        labels = fingerprint(*self.given)
+        return {"data_fingerprint": self.data_fingerprint, "labels_fingerprint": labels}
+
+    @cached_property
+    def realised_noise_rate(self) -> float | None:
+        if self.true_labels is None:
+            return None
+        return float((self.true_labels != self.dataset.train.labels).mean())
+
+
+def window_of(config: Config) -> int | None:
+    size = config.data.size
+    return size if size and size > LARGEST_PADDED else None
+
+
+def load_source(config: Config) -> Dataset:
+    load, data = resolve_name(SOURCES[config.data.name]), config.data
+    side = math.ceil(window * 8 / 7) if (window := window_of(config)) else data.size
+    offered = {"side": side, "max_skipped": data.max_skipped, "resident_gib": data.resident_gib}
+    wanted = offered.keys() & inspect.signature(load).parameters
+    return load(Path(data.root).expanduser(), **{key: offered[key] for key in wanted})
+
+
+def prepare(config: Config) -> Prepared:
+    """Everything random here follows `noise.seed`, so that methods and seeds share their data."""
+    source, seed = load_source(config), config.noise.seed
+    if config.data.subset:
+        part = source.train.sample(config.data.subset, generator(seed, 0, "subset"))
+        source = replace(source, train=part)
+    if config.data.test_subset and source.test:
+        part = source.test.sample(config.data.test_subset, generator(0, 0, "test subset"))
+        source = replace(source, test=part)
+
+    options = config.noise.model_dump(exclude={"kind", "seed"}, exclude_none=True)
+    if "path" in options:
+        options["path"] = Path(options["path"]).expanduser()
+    corrupt = resolve_name(NOISES[config.noise.kind].function)
+    noisy = source.train.relabelled(corrupt(source, generator(seed, 0, "noise"), **options))
+
+    train, test = noisy, source.test
+    if test is None:
+        train, test = noisy.hold_out(config.data.holdout, generator(seed, 0, "holdout"))
+    true_labels = None
+    if source.trusted or config.noise.kind != "none":
+        true_labels = source.train.labels[np.searchsorted(noisy.ids, train.ids)]
+    return Prepared(
+        replace(source, train=train, test=test or None),
+        true_labels,
+        held_out=source.test is None,
+        given=(noisy.ids, noisy.labels),
+        data_fingerprint=source.fingerprint(),
+    )
+
+
+def facts_of(config: Config, dataset: Dataset) -> Facts:
+    if config.data.name in KNOWN:
+        return KNOWN[config.data.name]
+    images = dataset.train.images
+    if config.model.pretrained:
+        mean, std = pretrained_statistics(config.model.name, images.shape[3])
+    else:
+        rows = np.sort(generator(0, 0, "statistics").permutation(len(images))[:256])
+        pixels = pixels_of(images, rows).reshape(-1, images.shape[3]) / 255
+        mean, std = pixels.mean(0), pixels.std(0).clip(0.01)
+    rounded = (tuple(np.round(values, 4).tolist()) for values in (mean, std))
+    return Facts(len(dataset.classes), len(dataset.train), *rounded)
+
+
+def check_against(config: Config, dataset: Dataset) -> None:
+    channels, classes = dataset.train.images.shape[3], len(dataset.classes)
+    if not len(config.data.mean or ()) == len(config.data.std or ()) == channels:
+        raise UserError(f"data.mean and data.std need {channels} value(s), one for each channel.")
+    prior = getattr(config.method, "prior", None)
+    if isinstance(prior, list) and len(prior) != classes:
+        raise UserError(f"method.prior needs {classes} shares, one for each class.")
+
+
+def describe(config: Config, data: Prepared) -> None:
+    dataset, noise = data.dataset, config.noise
+    tested = f"{len(dataset.test or ()):,} {'held-out' if data.held_out else 'test'}"
+    log.info(
+        f"Data: {config.data.name} from {dataset.origin}; {len(dataset.classes)} classes, "
+        f"{len(dataset.train):,} training and {tested} images."
+    )
+    if data.realised_noise_rate is not None:
+        nominal = "" if noise.rate is None else f", nominal rate {noise.rate:.1%}"
+        log.info(
+            f"Noise: {noise.kind}{nominal}; {data.realised_noise_rate:.2%} of labels are wrong."
+        )
+    if data.held_out and dataset.test:
+        log.info("There is no test set: accuracy is against the noisy labels of a held-out part.")
+    for where, reason in dataset.skipped.items():
+        log.warning("Skipping %s: %s", where, reason)

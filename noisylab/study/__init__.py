@@ -1,0 +1,1 @@
+"""Grids of runs, their reports, and the search for an augmentation."""
