@@ -24,7 +24,7 @@ AUGMENTATIONS = TRANSFORMS | MIXERS
 
 
 def create(name: str, defaults: dict[str, Any] | None = None, /, **parameters: Any) -> Any:
-    """The named augmentation. `defaults` describe the data; it takes those that it has a use for."""
+    """The named augmentation. `defaults` describe the data; it takes those that it can use."""
     kind = resolve_name(AUGMENTATIONS[name])
     offered = (defaults or {}) | {"operation": name}
     return kind(**{key: offered[key] for key in offered.keys() & kind.model_fields} | parameters)

@@ -45,6 +45,11 @@ class Split:
             held[rows[: min(len(rows) - 1, round(share * len(rows)))]] = True
         return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
 
+    def identity(self) -> np.ndarray:
+        """The pixels, or the paths of images that are not in memory."""
+        images = self.images
+        return images.paths.text.numpy() if isinstance(images, ImageFiles) else images
+
     def relabelled(self, labels: np.ndarray) -> "Split":
         return replace(self, labels=labels)
 
@@ -65,14 +70,16 @@ class Dataset:
     def __post_init__(self) -> None:
         object.__setattr__(self, "source_size", self.source_size or int(self.train.ids.max()) + 1)
 
+    @property
+    def splits(self) -> dict[str, Split]:
+        named = {"train": self.train, "val": self.val, "test": self.test}
+        return {name: split for name, split in named.items() if split}
+
     def fingerprint(self) -> str:
         """Identifies the images and the source's labels."""
         parts: list[np.ndarray | bytes] = [self.stamp.encode(), repr(self.classes).encode()]
-        for split in (self.train, self.val, self.test):
-            if split is not None:
-                images = split.images
-                pixels = images.paths.text.numpy() if isinstance(images, ImageFiles) else images
-                parts += [pixels, split.labels]
+        for split in self.splits.values():
+            parts += [split.identity(), split.labels]
         return fingerprint(*parts)
 
 

@@ -16,6 +16,7 @@ from datamodules.stores import Store
 # Augmentation costs a fixed number of kernel launches per call, so blocks are large. The size is
 # part of what a seed means: it must not depend on the hardware.
 BLOCK_PIXELS = 8192 * 32 * 32
+MOST_SCORED = 2000  # images in one batch
 
 Transform = Callable[[Tensor, Any], Tensor]
 
@@ -153,7 +154,7 @@ class ScoringLoader:
         _, height, width, _ = self.store.shape
         # Large batches keep a GPU busy; small ones stay in a CPU's cache.
         pixels, fewest = (2000, 128) if self.labels.is_cuda else (250, 8)
-        self.size = min(2000, max(fewest, pixels * 32 * 32 // (height * width)))
+        self.size = min(MOST_SCORED, max(fewest, pixels * 32 * 32 // (height * width)))
         batches = np.split(self.indices, range(self.size, len(self.indices), self.size))
         self.requests = [rows for rows in batches[self.shard.rank :: self.shard.world] if len(rows)]
 

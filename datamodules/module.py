@@ -37,8 +37,7 @@ class NoisyDataModule(LightningDataModule):
         self.batch_size, self.window, self.seed = batch_size, window, seed
         self.workers, self.max_skipped = workers, max_skipped
         self.num_classes = len(dataset.classes)
-        named = {"train": dataset.train, "val": dataset.val, "test": dataset.test}
-        self.splits = {name: split for name, split in named.items() if split}
+        self.splits = dataset.splits
         self.given_labels = dataset.train.labels
         self.transforms: dict[str, list[Transform]] = {}
         self.passes: Sequence[Pass] = [Pass()]
@@ -75,7 +74,7 @@ class NoisyDataModule(LightningDataModule):
     def setup(self, stage: str) -> None:
         check_batch_size(self.batch_size, len(self.given_labels), self.shard.world)
         # A split's size, and so the number of batches, changes from epoch to epoch.
-        self.attached.reload_dataloaders_every_n_epochs = 1
+        self.attached.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
         device = self.attached.strategy.root_device
         self.stores = {name: self.store(name, split, device) for name, split in self.splits.items()}
         self.labels = {
@@ -122,7 +121,7 @@ class NoisyDataModule(LightningDataModule):
 
     def check_unreadable(self) -> None:
         """Pool what the processes could not read, and stop if it is too much. Call on all ranks."""
-        for name, store in self.stores.items():
+        for store in self.stores.values():
             if isinstance(store, StreamedImages):
                 found: list[Any] = [(store.skipped, store.requested)] * self.shard.world
                 if self.shard.world > 1:

@@ -1,4 +1,4 @@
-"""Tables as spreadsheets save them: reading label lists, and keeping text from becoming formulas."""
+"""Reading label lists as spreadsheets save them, and keeping text from becoming formulas."""
 
 import csv
 import io

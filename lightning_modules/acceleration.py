@@ -120,7 +120,7 @@ class Engine:
         if device.type != "cuda":
             return cls(scaler=scaler)
         # One process of a grid meets many networks and class counts, and each needs an entry.
-        torch.compiler.config.recompile_limit = 128  # type: ignore[attr-defined]
+        torch.compiler.config.recompile_limit = 128
         has_triton = torch.cuda.get_device_capability(device) >= (7, 0)
         return cls(partial(torch.compile, dynamic=False) if has_triton else None, True, scaler)
 

@@ -33,6 +33,7 @@ class Verdict(NamedTuple):
     clean_probability: Tensor  # (judge, sample); NaN where that judge did not look
     suggested: Tensor
     threshold: float = 0.5
+    transition: Tensor | None = None  # estimated: (true class, given label)
 
 
 class Method(LightningModule):

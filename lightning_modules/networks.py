@@ -6,24 +6,37 @@ from itertools import pairwise
 import torch
 import torchvision
 from torch import Tensor, nn
-from torch.nn.functional import relu
+from torch.nn.functional import interpolate, relu
 
 
 class Classifier(nn.Module):
-    """Pixels from 0 to 255, of any type, to float32 logits. `mean` and `std` are out of 1."""
+    """Pixels from 0 to 255, of any type, to float32 logits. `mean` and `std` are out of 1.
+
+    `input_size` scales images up on the way in, as pretrained networks need for small ones.
+    """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, body: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+    def __init__(
+        self,
+        body: nn.Module,
+        mean: Sequence[float],
+        std: Sequence[float],
+        input_size: int | None = None,
+    ) -> None:
         super().__init__()
-        self.body = body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.body = body.to(memory_format=torch.channels_last)
         self.register_buffer("mean", 255 * torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(std).view(-1, 1, 1))
+        self.input_size = input_size
         self.autocast: torch.dtype | None = None
 
     def forward(self, pixels: Tensor) -> Tensor:
-        images = ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        images = (pixels - self.mean) / self.std
+        if self.input_size:
+            images = interpolate(images, self.input_size, mode="bilinear")
+        images = images.contiguous(memory_format=torch.channels_last)
         if self.autocast is None:
             return self.body(images)
         # Cached casts would go stale inside a CUDA graph, whose replays change the weights.

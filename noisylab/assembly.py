@@ -1,7 +1,7 @@
 """From a config to the objects that Lightning runs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pkgutil import resolve_name
 from typing import Any
 
@@ -11,6 +11,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
+from torch import nn
 
 from augment import registry
 from augment.callbacks import Augment, Mix
@@ -26,7 +27,8 @@ from noisylab.config.presets import NUMERALS
 from noisylab.config.schema import Config, Entry, parts
 from noisylab.data import window_of
 from noisylab.errors import UserError, did_you_mean
-from noisylab.models import create_body
+from noisylab.hardware import cores
+from noisylab.models import TrainedModel, create_body
 
 # Inside these methods, mixers draw as the method's recipe says unless their entry says otherwise.
 MIXING: dict[str, dict[str, Any]] = {
@@ -79,14 +81,27 @@ def augmentation_callbacks(config: Config) -> list[Callback]:
     return [*callbacks, Mix(*mixers, seed=config.seed)] if mixers else callbacks
 
 
-def create_method(config: Config, dataset: Dataset, download: bool = True) -> Method:
-    kind, window = resolve_name(METHODS[config.method.name]), window_of(config)
+def create_network(
+    config: Config, dataset: Dataset, number: int, download: bool = True
+) -> Classifier:
     _, height, width, channels = dataset.train.images.shape
-    shape, networks = (channels, window or height, window or width), []
-    for number in range(kind.network_count):
-        torch.manual_seed(generator(config.seed, 0, f"network {number}").integers(2**63))
-        body = create_body(config.model, shape, len(dataset.classes), download)
-        networks.append(Classifier(body, config.data.mean or (), config.data.std or ()))
+    window, data = window_of(config), config.data
+    torch.manual_seed(generator(config.seed, 0, f"network {number}").integers(2**63))
+    shape = channels, window or height, window or width
+    body = create_body(config.model, shape, len(dataset.classes), download)
+    return Classifier(body, data.mean or (), data.std or (), config.model.input_size)
+
+
+def deployable(config: Config, dataset: Dataset, networks: Iterable[nn.Module]) -> TrainedModel:
+    _, *size, channels = dataset.train.images.shape
+    return TrainedModel(
+        list(networks), config.model, dataset.classes, channels, size, window_of(config)
+    )
+
+
+def create_method(config: Config, dataset: Dataset, download: bool = True) -> Method:
+    kind = resolve_name(METHODS[config.method.name])
+    networks = [create_network(config, dataset, n, download) for n in range(kind.network_count)]
     options = config.method.model_dump(
         exclude={"name", "alpha", "warmup_augment", "target_augment"}
     )
@@ -107,8 +122,7 @@ def create_method(config: Config, dataset: Dataset, download: bool = True) -> Me
 def create_datamodule(config: Config, dataset: Dataset, processes: int = 1) -> NoisyDataModule:
     data, workers = config.data, config.data.workers
     if workers is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        workers = min(16, max(1, (cores or 1) // processes - 1))
+        workers = min(16, max(1, cores() // processes - 1))
     window = window_of(config)
     return NoisyDataModule(dataset, data.batch_size, window, config.seed, workers, data.max_skipped)
 

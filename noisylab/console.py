@@ -68,6 +68,7 @@ def quieten_libraries() -> None:
     for name in ("pytorch_lightning", "lightning_fabric", "timm", "optuna"):
         logging.getLogger(name).setLevel(logging.WARNING)
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", "PatientPruner is experimental")
     # Advice on DataLoaders, eval mode and idle GPUs that does not apply to these loops.
     warnings.filterwarnings(
         "ignore", module=r"(pytorch_lightning|lightning_fabric|huggingface_hub)\."

@@ -60,6 +60,7 @@ def load_source(config: Config) -> Dataset:
 def prepare(config: Config) -> Prepared:
     """Everything random here follows `noise.seed`, so that methods and seeds share their data."""
     source, seed = load_source(config), config.noise.seed
+    data_fingerprint = source.fingerprint()
     if config.data.subset:
         part = source.train.sample(config.data.subset, generator(seed, 0, "subset"))
         source = replace(source, train=part)
@@ -84,7 +85,7 @@ def prepare(config: Config) -> Prepared:
         true_labels,
         held_out=source.test is None,
         given=(noisy.ids, noisy.labels),
-        data_fingerprint=source.fingerprint(),
+        data_fingerprint=data_fingerprint,
     )
 
 

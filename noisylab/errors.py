@@ -1,8 +1,10 @@
 """The error that the application raises when the user, not the program, must act."""
 
-import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+
+MOST_LISTED = 25
 
 
 class UserError(Exception):
@@ -12,15 +14,15 @@ class UserError(Exception):
 def did_you_mean(word: str, options: Iterable[str]) -> str:
     options = list(options)
     nearest = get_close_matches(word, options, n=1, cutoff=0.5)
-    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(options)}."
+    if nearest:
+        return f"Did you mean {nearest[0]}?"
+    return f"Choose from {', '.join(options[:MOST_LISTED])}{', ..' * (len(options) > MOST_LISTED)}."
 
 
-class Stopped(BaseException):
-    """A signal asked the process to end. Like KeyboardInterrupt, no library should swallow it."""
-
-    def __init__(self, number: int) -> None:
-        super().__init__(number)
-        self.number, self.advice = number, ""
-
-    def __str__(self) -> str:
-        return f"Stopped by {signal.Signals(self.number).name}. {self.advice}".strip()
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Around the imports that an optional extra provides."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UserError(f"{error}. Install noisylab with its extra: noisylab[{extra}].") from error

@@ -1,27 +1,19 @@
 """Ending a run promptly, with its cause, when something outside the program stops it."""
 
 import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from datamodules.errors import DataError
 from lightning_modules.method import DivergedError
-from noisylab.errors import Stopped, UserError
+from noisylab.errors import UserError
 from noisylab.folder import CHECKPOINT, RunFolder
+from noisylab.signals import Stopped, handle_signals, stop, stopping_on_signals
 
-SIGNALS = (signal.SIGTERM, signal.SIGINT)
 LOST_PEER = ("Connection closed by peer", "Connection reset by peer", "Broken pipe", "Timed out")
-
-
-def stop(number: int, frame: Any) -> None:
-    for each in SIGNALS:
-        signal.signal(each, signal.SIG_IGN)  # A second signal must not cut the save short.
-    raise Stopped(number)
 
 
 class StopOnSignals(Callback):
@@ -30,25 +22,23 @@ class StopOnSignals(Callback):
     Lightning's own handler waits for the other ranks, then exits as if the run had succeeded.
     """
 
-    def install(self) -> dict[signal.Signals, Any]:
-        main = threading.current_thread() is threading.main_thread()
-        return {number: signal.signal(number, stop) for number in SIGNALS if main}
-
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.install()  # Again, since Lightning has just installed its own.
+        handle_signals(stop)  # Again, since Lightning has just installed its own.
+
+    def on_exception(
+        self, trainer: Trainer, module: LightningModule, exception: BaseException
+    ) -> None:
+        handle_signals(signal.SIG_IGN)  # Nothing may cut short the save that follows.
 
     @contextmanager
     def watching(self, trainer: Trainer) -> Iterator[None]:
-        previous = self.install()
-        try:
-            yield
-        except BaseException:
-            if trainer.strategy.launcher is not None:
-                trainer.strategy.launcher.kill(signal.SIGTERM)
-            raise
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+        with stopping_on_signals():
+            try:
+                yield
+            except BaseException:
+                if trainer.strategy.launcher is not None:
+                    trainer.strategy.launcher.kill(signal.SIGTERM)
+                raise
 
 
 @contextmanager
@@ -77,6 +67,7 @@ def explaining_faults(folder: RunFolder, processes: int) -> Iterator[None]:
         if processes == 1 or not lost:
             raise
         raise UserError(
-            f"Another process of this run died or cannot be reached ({str(error).splitlines()[0]})\n"
+            "Another process of this run died or cannot be reached "
+            f"({str(error).splitlines()[0]})\n"
             f"{kept()} Run the same command to continue."
         ) from error

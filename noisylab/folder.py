@@ -1,5 +1,6 @@
 """A run's folder: its files, its lock, and whether a run may continue in it."""
 
+import csv
 import logging
 import secrets
 from collections.abc import Iterator
@@ -21,7 +22,8 @@ FORMAT_VERSION = 1
 IDENTITY, CONFIG, RESULT, METRICS = "run.json", "config.yaml", "result.json", "metrics.csv"
 LABELS, SAMPLES, SKIPPED, LOG = "labels.csv", "samples.csv", "skipped.csv", "train.log"
 CHECKPOINT, MODEL = "checkpoints/last.ckpt", "checkpoints/model.pt"
-WRITTEN = (CONFIG, RESULT, METRICS, LABELS, SAMPLES, SKIPPED, CHECKPOINT, MODEL)
+TRANSITION = "transition.csv"
+WRITTEN = (TRANSITION, CONFIG, RESULT, METRICS, LABELS, SAMPLES, SKIPPED, CHECKPOINT, MODEL)
 # Presets derive these from the run's length, which may grow; what has been trained must not move.
 FIXED_AT_START = ("method.warmup_epochs", "optimizer.drop_epoch")
 
@@ -77,6 +79,16 @@ class RunFolder:
         result = self.versioned(RESULT)
         return result if result and result["epochs"] >= epochs else None
 
+    def accuracies(self) -> list[float]:
+        """Test accuracy by epoch, so far."""
+        if not (self / METRICS).is_file():
+            return []
+        with (self / METRICS).open(encoding="utf-8-sig") as file:
+            try:
+                return [float(row["test_acc"]) for row in csv.DictReader(file) if "test_acc" in row]
+            except (ValueError, TypeError, csv.Error) as error:
+                raise UserError(f"{self / METRICS} is damaged: {error}") from error
+
     def continued(self, settings: Settings) -> Settings:
         """The user's settings, with what the run here fixed when it started."""
         saved = flattened(self.settings() or {})
@@ -125,7 +137,7 @@ class RunFolder:
             identity = {"format_version": FORMAT_VERSION, "id": secrets.token_hex(6)} | fingerprints
             write_json(self / IDENTITY, identity)
         write_text(self / CONFIG, to_yaml(config.settings()))
-        return identity["id"]
+        return str(identity["id"])
 
 
 def explain_changes(saved: Settings, config: Config) -> None:

@@ -1,6 +1,5 @@
 """Building networks by name, and the saved model that users deploy."""
 
-import pickle
 from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
@@ -25,9 +24,8 @@ def timm_config(name: str) -> Any:
     import timm
 
     if not timm.is_model(name):
-        raise UserError(
-            f"model.name: {name!r} is unknown. {did_you_mean(name, [*NETWORKS, *timm.list_models()])}"
-        )
+        hint = did_you_mean(name, [*NETWORKS, *timm.list_models()])
+        raise UserError(f"model.name: {name!r} is unknown. {hint}")
     try:
         return timm.models.get_pretrained_cfg(name)
     except RuntimeError as error:
@@ -46,7 +44,7 @@ def create_body(
 ) -> nn.Module:
     """A network for images of `shape` (channels, height, width); `download` allows its weights."""
     if model.name in NETWORKS and not model.pretrained:
-        options = model.model_dump(exclude={"name", "pretrained"}, exclude_none=True)
+        options = model.model_dump(exclude={"name", "pretrained", "input_size"}, exclude_none=True)
         return resolve_name(NETWORKS[model.name])(shape[0], classes, **options)
     import timm
 
@@ -57,7 +55,7 @@ def create_body(
             pretrained=model.pretrained and download,
             num_classes=classes,
             in_chans=shape[0],
-            img_size=tuple(shape[1:]) if fixed_size else None,
+            img_size=(model.input_size or tuple(shape[1:])) if fixed_size else None,
         )
     except Exception as error:  # The hub's client passes on whatever the network raises.
         raise UserError(
@@ -93,7 +91,7 @@ def save_tensors(path: Path, content: dict[str, Any]) -> None:
 def load_tensors(path: Path) -> dict[str, Any]:
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
-    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError, KeyError, IndexError) as error:
+    except Exception as error:  # The unpickler raises all kinds on a damaged file.
         raise UserError(f"{path} is damaged, or is not a noisylab checkpoint.") from error
     check_version(content, path)
     return content
@@ -149,6 +147,6 @@ def load_model(run: Path | str) -> TrainedModel:
     networks = []
     for weights in saved["weights"]:
         body = create_body(model, shape, len(saved["classes"]), download=False)
-        networks.append(Classifier(body, [0.0] * channels, [1.0] * channels))
+        networks.append(Classifier(body, [0.0] * channels, [1.0] * channels, model.input_size))
         networks[-1].load_state_dict(weights)
     return TrainedModel(networks, model, saved["classes"], channels, saved["size"], window).eval()

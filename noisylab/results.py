@@ -12,11 +12,20 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from datamodules.dataset import Dataset
 from lightning_modules.evaluation import Evaluate
 from lightning_modules.method import Method
+from noisylab.assembly import deployable
 from noisylab.config.schema import Config
-from noisylab.data import Prepared, window_of
+from noisylab.data import Prepared
 from noisylab.files import write_csv, write_json
-from noisylab.folder import FORMAT_VERSION, LABELS, MODEL, RESULT, SAMPLES, SKIPPED, RunFolder
-from noisylab.models import TrainedModel
+from noisylab.folder import (
+    FORMAT_VERSION,
+    LABELS,
+    MODEL,
+    RESULT,
+    SAMPLES,
+    SKIPPED,
+    TRANSITION,
+    RunFolder,
+)
 from noisylab.recording import Recorder, summary
 
 log = logging.getLogger(__name__)
@@ -49,6 +58,13 @@ def write_samples(
     write_csv(folder / SAMPLES, header, rows)
 
 
+def write_transition(folder: RunFolder, dataset: Dataset, transition: torch.Tensor | None) -> None:
+    if transition is not None:
+        shares = transition.cpu().double().round(decimals=5).tolist()
+        rows = ([name, *row] for name, row in zip(dataset.classes, shares, strict=True))
+        write_csv(folder / TRANSITION, ("true class, by given label", *dataset.classes), rows)
+
+
 def hardware(trainer: Trainer, method: Method) -> dict[str, Any]:
     device = method.device
     cuda = device.type == "cuda"
@@ -79,6 +95,13 @@ class Results(Callback):
         self.result: dict[str, Any] | None = None
         self.clean_probability: np.ndarray | None = None
 
+    def on_fit_start(self, trainer: Trainer, method: LightningModule) -> None:
+        """A run that broke after its last checkpoint has only its ending left to do."""
+        if len(self.recorder.rows) == trainer.max_epochs:
+            method.on_fit_start()
+            self.evaluate.on_train_end(trainer, method)
+            self.on_train_end(trainer, method)
+
     def on_train_end(self, trainer: Trainer, method: LightningModule) -> None:
         assert isinstance(method, Method)
         dataset, unreadable = self.data.dataset, method.data.unreadable
@@ -96,13 +119,11 @@ class Results(Callback):
             write_csv(self.folder / SKIPPED, ("path", "reason"), skipped.items())
         if verdict := method.verdict():
             self.clean_probability = verdict.clean_probability.nanmean(0).cpu().numpy()
+            write_transition(self.folder, dataset, verdict.transition)
             write_samples(
                 self.folder, dataset, self.clean_probability, verdict.suggested.cpu().numpy()
             )
-        _, *size, channels = dataset.train.images.shape
-        networks, window = list(method.deployed), window_of(self.config)
-        model = TrainedModel(networks, self.config.model, dataset.classes, channels, size, window)
-        model.save(self.folder / MODEL)
+        deployable(self.config, dataset, method.deployed).save(self.folder / MODEL)
         self.recorder.write_metrics()
         write_json(self.folder / RESULT, self.result)  # Last, since it marks the run as finished.
 

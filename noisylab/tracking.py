@@ -45,13 +45,17 @@ def mode_of(config: Config) -> str:
 
 
 def shared_settings(config: Config) -> Settings:
-    """The resolved config, with columns to group runs by, and with no path unless it is asked for."""
+    """The resolved config, with columns to group runs by, and no path unless it is asked for."""
     settings = config.settings()
     if not config.wandb.share_data:
         del settings["output_dir"], settings["data"]["root"], settings["noise"]["path"]
     rate = "" if config.noise.rate is None else f" {config.noise.rate:.0%}"
     augmentation = " + ".join(parts(entry)[0] for entry in config.augment) or "none"
-    return settings | {"augmentation": augmentation, "noise_setting": config.noise.kind + rate}
+    return settings | {
+        "method_name": config.method.name,
+        "augmentation": augmentation,
+        "noise_setting": config.noise.kind + rate,
+    }
 
 
 class Tracker:
@@ -86,7 +90,7 @@ class Tracker:
                 group=options.group or f"{config.name}-{digest(experiment)}",
                 tags=options.tags,
                 config=shared_settings(config),
-                dir=folder.path,
+                dir=folder.path.resolve(),
                 mode="online" if self.mode == "online" else "offline",
                 resume="allow" if self.mode == "online" else None,
                 reinit="create_new",

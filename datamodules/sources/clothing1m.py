@@ -38,7 +38,8 @@ def load(root: Path, side: int = 256, max_skipped: float = 0.01) -> Dataset:
         path = folder / directory
         return frozenset(os.listdir(path) if path.is_dir() else ())  # noqa: PTH208
 
-    splits, skipped = {}, {}
+    splits = {}
+    skipped: dict[str, str] = {}
     for name, (key_list, label_list) in LISTS.items():
         pairs = (line.rsplit(None, 1) for line in lines(texts / label_list))
         label_of = {pair[0]: numbers.get(pair[-1]) for pair in pairs}

@@ -1,8 +1,6 @@
 """A user's own images: decoded once if they fit in memory, streamed if not."""
 
-import filecmp
 import json
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -73,16 +71,20 @@ def decoded(files: ImageFiles, stamp: str) -> tuple[np.ndarray, dict[int, str]]:
 
 def refuse_copies(listing: Listing, sizes: list[int]) -> None:
     """A training file that is also evaluated on would inflate the accuracy."""
-    training = defaultdict(list)
-    for entry, size in zip(listing.entries, sizes, strict=True):
-        if entry.split == "train" and size:
-            training[size, Path(entry.path).name].append(entry)
+    sized = [pair for pair in zip(listing.entries, sizes, strict=True) if pair[1]]
+    trained = {size for entry, size in sized if entry.split == "train"}
+    # Only files whose size occurs on both sides are read.
+    shared = trained & {size for entry, size in sized if entry.split != "train"}
+    contents = [
+        (entry, fingerprint((listing.folder / entry.path).read_bytes()))
+        for entry, size in sized
+        if size in shared
+    ]
+    training = {content: entry for entry, content in contents if entry.split == "train"}
     copies = [
-        f"{entry.where} ({entry.split}) is the same file as {twin.where} (train)"
-        for entry, size in zip(listing.entries, sizes, strict=True)
-        if entry.split != "train"
-        for twin in training.get((size, Path(entry.path).name), ())
-        if filecmp.cmp(listing.folder / entry.path, listing.folder / twin.path, shallow=False)
+        f"{entry.where} ({entry.split}) is the same file as {training[content].where} (train)"
+        for entry, content in contents
+        if entry.split != "train" and content in training
     ]
     if copies:
         raise DataError(f"Files are both trained and evaluated on:{first_few(copies)}")

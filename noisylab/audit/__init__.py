@@ -1,1 +1,1 @@
-"""Finding and reviewing suspect labels."""
+"""Finding the labels that are probably wrong, and reviewing them."""

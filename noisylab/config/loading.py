@@ -15,8 +15,8 @@ PACKAGE = Path(__file__).parents[1]
 # A wheel holds the configs inside the package; a checkout, beside it.
 SHIPPED = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"
 # Taken as typed: YAML would read the folder 007 as 7, and 1e3 as 1000.0.
-TEXT_KEYS = ("name", "output_dir", "data.root", "noise.path")
-TEXT_KEYS += ("wandb.project", "wandb.entity", "wandb.group", "wandb.name")
+TEXT_KEYS = {"name", "output_dir", "data.root", "noise.path"}
+TEXT_KEYS |= {"wandb.project", "wandb.entity", "wandb.group", "wandb.name"}
 
 
 def locate(path: Path, beside: Path = Path()) -> Path:
@@ -63,7 +63,7 @@ def merged(*layers: Mapping[str, Any]) -> Settings:
 
 def flattened(settings: Mapping[str, Any]) -> Settings:
     """One level of sections as dotted keys."""
-    flat = {}
+    flat: Settings = {}
     for key, value in settings.items():
         section = isinstance(value, dict)
         flat |= (
@@ -76,12 +76,15 @@ def read_config(path: Path, beside: Path = Path(), chain: tuple[Path, ...] = ())
     file = locate(path, beside)
     if file.resolve() in chain:
         raise UserError(f"{file} extends itself.")
-    own = nested(read_yaml(file))
+    own = merged({"name": file.stem}, read_yaml(file))
+    return extended(own, file.parent, (*chain, file.resolve()))
+
+
+def extended(settings: Settings, beside: Path, chain: tuple[Path, ...] = ()) -> Settings:
+    """`settings` on top of the config that their `extends` names, if any."""
+    own = nested(settings)
     parent = own.pop("extends", None)
-    inherited = (
-        read_config(Path(str(parent)), file.parent, (*chain, file.resolve())) if parent else {}
-    )
-    return merged(inherited, {"name": file.stem}, own)
+    return merged(read_config(Path(str(parent)), beside, chain) if parent else {}, own)
 
 
 def parse_overrides(overrides: Iterable[str]) -> Settings:
@@ -95,7 +98,10 @@ def parse_overrides(overrides: Iterable[str]) -> Settings:
             if key not in TEXT_KEYS or text == "null":
                 parsed = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
         except (yaml.YAMLError, OmegaConfBaseException) as error:
-            raise UserError(f"The value in {override!r} cannot be read: {error}") from error
+            raise UserError(
+                f"The value in {override!r} cannot be read as YAML. Close every bracket, "
+                "and put a space after each colon."
+            ) from error
         layers.append(nested({key: parsed["value"]}))
     return merged(*layers)
 

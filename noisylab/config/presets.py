@@ -52,11 +52,8 @@ METHOD: dict[str, Settings] = {
 }
 DATA_AND_METHOD: dict[tuple[str, str], Settings] = {
     ("mnist", "standard"): {"optimizer.lr": 0.001, "trainer.max_epochs": 100},
-    ("cifar10", "dividemix"): {"method.warmup_epochs": 10},
-    ("cifar100", "dividemix"): {"method.warmup_epochs": 30},
     ("clothing1m", "standard"): {"method.epoch_samples": 64_000},
     ("clothing1m", "dividemix"): {
-        "method.warmup_epochs": 1,
         "method.alpha": 0.5,
         "method.train_unlabelled": False,
         "method.epoch_samples": 64_000,
@@ -72,8 +69,7 @@ LAMBDA_U = {
 }
 
 
-def first_choices(draft: Config) -> Settings:
-    """The presets that the others depend on."""
+def recipe_choices(draft: Config, facts: Facts) -> Settings:
     data, method, noise = draft.data.name, draft.method.name, draft.noise
     has_true_labels = data in KNOWN and data != "clothing1m"
     kind = "symmetric" if has_true_labels or noise.rate else "none"
@@ -81,34 +77,19 @@ def first_choices(draft: Config) -> Settings:
     return {"noise.kind": kind} | chosen
 
 
-def dependent_choices(draft: Config, facts: Facts) -> Settings:
-    chosen = noise_choices(draft) | {
-        "data.mean": facts.mean,
-        "data.std": facts.std,
-        # timm names weights by a tag after a dot.
-        "model.pretrained": "." in draft.model.name,
-    }
+def model_choices(draft: Config, facts: Facts) -> Settings:
+    # timm names weights by a tag after a dot.
+    chosen: Settings = {"model.pretrained": "." in draft.model.name}
     if draft.model.name == "resnet18":
         chosen["model.stem"] = "imagenet"
     if draft.model.name == "preact_resnet18":
         chosen["model.final_norm"] = draft.method.name == "sieve"
-    if draft.method.name != "standard":
-        chosen |= robust_choices(draft)
-    if draft.method.name == "dividemix":
-        chosen |= dividemix_choices(draft, facts)
-    elif draft.method.name == "sieve":
-        chosen |= sieve_choices(draft, facts)
-    schedule = chosen.get("optimizer.schedule", "step")
-    if "schedule" in draft.optimizer.model_fields_set:
-        schedule = draft.optimizer.schedule
-    if schedule == "step":
-        chosen["optimizer.drop_epoch"] = math.ceil(draft.trainer.max_epochs / 2)
-    return chosen
+    return chosen | {"data.mean": facts.mean, "data.std": facts.std}
 
 
-def noise_choices(draft: Config) -> Settings:
+def noise_choices(draft: Config, facts: Facts) -> Settings:
     kind, data = draft.noise.kind, draft.data.name
-    usual = {
+    usual: Settings = {
         "rate": 0.5 if kind == "symmetric" else None if draft.noise.matrix else 0.4,
         "include_true_class": True,
     }
@@ -134,8 +115,11 @@ def dividemix_choices(draft: Config, facts: Facts) -> Settings:
     # Rounded, so that a tie between two listed rates always goes to the lower.
     nearest = min(listed or (0.2, 0.5, 0.8, 0.9), key=lambda r: round(abs(r - rate), 6))
     extreme = kind == "symmetric" and nearest == 0.9
-    return {
-        "method.warmup_epochs": max(1, draft.trainer.max_epochs // 10),
+    published = {"cifar10": 10, "cifar100": 30, "clothing1m": 1}
+    return robust_choices(draft) | {
+        "method.warmup_epochs": published.get(
+            draft.data.name, max(1, draft.trainer.max_epochs // 10)
+        ),
         "method.lambda_u": listed[nearest] if listed else 0 if facts.classes <= 20 else 25,
         "method.threshold": 0.6 if extreme else 0.5,
         "method.loss_history": 5 if extreme else 1,
@@ -150,15 +134,30 @@ def sieve_choices(draft: Config, facts: Facts) -> Settings:
     samples = min(facts.samples, draft.data.subset or facts.samples)
     largest = 256 if (draft.data.size or 0) <= 64 else 64
     batch = min(largest, max(32, 2 ** int(math.log2(max(1, samples / 100)))))
-    pretrained = draft.model.pretrained or "." in draft.model.name
-    return {
+    return robust_choices(draft) | {
         "data.batch_size": batch,
-        "optimizer.lr": round((0.02 if pretrained else 0.1) * math.sqrt(batch / 256), 4),
+        "optimizer.lr": round(
+            (0.02 if draft.model.pretrained else 0.1) * math.sqrt(batch / 256), 4
+        ),
         "optimizer.weight_decay": 7e-4,
         "optimizer.nesterov": True,
         "optimizer.schedule": "cosine",
         "method.warmup_epochs": min(12, math.ceil(draft.trainer.max_epochs / 5)),
     }
+
+
+def method_choices(draft: Config, facts: Facts) -> Settings:
+    choose = {"dividemix": dividemix_choices, "sieve": sieve_choices}.get(draft.method.name)
+    return choose(draft, facts) if choose else {}
+
+
+def schedule_choices(draft: Config, facts: Facts) -> Settings:
+    midpoint = math.ceil(draft.trainer.max_epochs / 2)
+    return {"optimizer.drop_epoch": midpoint} if draft.optimizer.schedule == "step" else {}
+
+
+# Each stage sees what the user and the stages before it chose.
+STAGES = (recipe_choices, noise_choices, model_choices, method_choices, schedule_choices)
 
 
 def with_mixer(config: Config) -> Config:

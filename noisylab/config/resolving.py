@@ -18,17 +18,19 @@ CIRCUMSTANCES = (
     *("name", "output_dir", "accelerate", "checkpoint_seconds", "wandb.", "noise.path"),
     *("data.root", "data.workers", "data.max_skipped", "trainer.accelerator", "trainer.devices"),
     *("trainer.num_nodes", "trainer.strategy", "trainer.precision", "trainer.sync_batchnorm"),
-    *("trainer.deterministic", "trainer.enable_progress_bar"),
+    *("trainer.deterministic", "trainer.enable_progress_bar", "study"),
 )
 
 
 def resolve(settings: Settings, facts: Facts | None = None) -> Config:
     """`facts` describe a user's own data; without them, presets that need them are provisional."""
-    first = nested(presets.first_choices(validated(settings)))
-    draft = validated(merged(first, settings))
-    facts = facts or presets.KNOWN.get(draft.data.name, presets.UNSEEN)
-    dependent = nested(presets.dependent_choices(draft, facts))
-    config = presets.with_mixer(validated(merged(dependent, first, settings)))
+    chosen: Settings = {}
+    config = validated(settings)
+    facts = facts or presets.KNOWN.get(config.data.name, presets.UNSEEN)
+    for stage in presets.STAGES:
+        chosen = merged(chosen, nested(stage(config, facts)))
+        config = validated(merged(chosen, settings))
+    config = presets.with_mixer(config)
     check_noise(config)
     check_method(config)
     return config

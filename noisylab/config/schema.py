@@ -92,6 +92,7 @@ class Model(Section):
     pretrained: bool = False
     stem: Literal["imagenet", "cifar"] | None = None
     final_norm: bool | None = None
+    input_size: Annotated[int, Field(ge=8, le=2048)] | None = None
 
 
 class Standard(Section):
@@ -113,7 +114,7 @@ class DivideMix(Section):
     train_unlabelled: bool = True
     epoch_samples: Annotated[int, Field(ge=2)] | None = None
     scored_samples: Annotated[int, Field(ge=2)] | None = None
-    warmup_augment: Transforms = []  # noqa: RUF012
+    warmup_augment: Transforms = []
     target_augment: Transforms | None = None
 
 
@@ -121,7 +122,7 @@ class Sieve(Section):
     name: Literal["sieve"]
     warmup_epochs: PositiveInt = 10
     confidence: Share = 0.8
-    warmup_augment: Transforms = []  # noqa: RUF012
+    warmup_augment: Transforms = []
 
 
 METHOD_SECTIONS: dict[str, type[Section]] = {
@@ -159,8 +160,17 @@ class Wandb(Section):
     entity: str | None = None
     group: str | None = None
     name: str | None = None
-    tags: list[str] = []  # noqa: RUF012
+    tags: list[str] = []
     share_data: bool = False
+
+
+class Study(Section):
+    """Where a grid's run stands in its table."""
+
+    name: str
+    row: str
+    column: str
+    position: tuple[int, int]
 
 
 class Config(Section):
@@ -174,9 +184,10 @@ class Config(Section):
     model: Model = Model()
     method: Annotated[Standard | DivideMix | Sieve, Field(discriminator="name")] = Standard()
     optimizer: Optimizer = Optimizer()
-    augment: Annotated[list[Entry], entries_of(AUGMENTATIONS)] = []  # noqa: RUF012
+    augment: Annotated[list[Entry], entries_of(AUGMENTATIONS)] = []
     trainer: Trainer = Trainer()
     wandb: Wandb = Wandb()
+    study: Study | None = None
 
     @field_validator("method", mode="before")
     @classmethod

@@ -1,1 +1,1 @@
-"""Grids of runs, their reports, and the search for an augmentation."""
+"""Many runs at once: grids, reports, dashboards and the search for an augmentation."""

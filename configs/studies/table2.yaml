@@ -1,0 +1,9 @@
+# Table II of Pereira, Carneiro and Cordeiro (2022).
+extends: augmentations.yaml
+rows:
+  random invert: {augment: [invert]}
+  random sharpness: {augment: [sharpness]}
+columns:
+  MNIST symmetric 20%: {data.name: mnist, noise.kind: symmetric, noise.rate: 0.2}
+  MNIST symmetric 50%: {data.name: mnist, noise.kind: symmetric, noise.rate: 0.5}
+  MNIST symmetric 90%: {data.name: mnist, noise.kind: symmetric, noise.rate: 0.9}

@@ -1,0 +1,91 @@
+"""`noisylab audit`: from a path to a model, a list of suspects and the page to review them on."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from noisylab.audit.choices import BACKBONE, SMALL_IMAGE_SIZE, choose_settings
+from noisylab.audit.features import audit_features
+from noisylab.audit.findings import ISSUES, REVIEW, SUMMARY, Findings
+from noisylab.audit.review import write_review
+from noisylab.audit.trained import audit_run
+from noisylab.config.loading import Settings, merged
+from noisylab.config.resolving import digest, recipe, resolve
+from noisylab.config.schema import Config, Model
+from noisylab.data import LARGEST_PADDED, Prepared, describe
+from noisylab.errors import UserError
+from noisylab.folder import IDENTITY, MODEL, RESULT, SKIPPED, RunFolder, locked
+from noisylab.models import load_model, pretrained_statistics
+from noisylab.predict import best_device
+from noisylab.training import load_run, run
+
+log = logging.getLogger(__name__)
+
+
+def claim(folder: Path) -> None:
+    """An audit replaces an earlier audit's files, and no one else's."""
+    taken = any((folder / name).exists() for name in (ISSUES, REVIEW, SKIPPED, MODEL))
+    if (folder / IDENTITY).exists() or (taken and not (folder / SUMMARY).exists()):
+        raise UserError(f"{folder} holds files of something else; choose another output_dir.")
+
+
+def with_backbone(config: Config, data: Prepared) -> Config:
+    """A run's config with the pretrained network that judges in its place."""
+    _, height, width, channels = data.dataset.train.images.shape
+    mean, std = pretrained_statistics(BACKBONE, channels)
+    model = Model(
+        name=BACKBONE,
+        pretrained=True,
+        input_size=SMALL_IMAGE_SIZE if min(height, width) <= LARGEST_PADDED else None,
+    )
+    section = config.data.model_copy(update={"mean": mean.tolist(), "std": std.tolist()})
+    return config.model_copy(update={"model": model, "data": section})
+
+
+def run_audit(path: Path, overrides: Settings, method: str = "auto") -> Findings:
+    wanted = resolve(merged({"data": {"name": "folder"}, "method": {"name": "sieve"}}, overrides))
+    if wanted.trainer.devices not in (None, 1):
+        raise UserError(
+            "An audit runs on one device. Train on several, then audit the run's folder."
+        )
+    device = torch.device("cpu") if wanted.trainer.accelerator == "cpu" else best_device()
+    finished, saved = RunFolder(path), RunFolder(path).settings()
+    if saved and not finished.versioned(RESULT):
+        raise UserError(f"The run in {path} has not finished.")
+    config, data = load_run(
+        merged(saved or choose_settings(path, device.type == "cuda"), overrides)
+    )
+    if saved:
+        finished.check(config, data.fingerprints)
+    experiment = digest([recipe(config.settings()), data.fingerprints, method])
+    usual = path / "audit" if saved else f"runs/audit-{path.resolve().stem}-{experiment}"
+    folder = Path(wanted.output_dir or usual).expanduser()
+    claim(folder)
+
+    with locked(folder):
+        skipped, judged, model = dict(data.dataset.skipped), None, None
+        if saved:
+            if (judged := audit_run(finished, data, device, skipped)) is None:
+                log.info("This run did not judge every label, so a pretrained network does.")
+                config = with_backbone(config, data)
+        elif method == "finetune" or (method == "auto" and device.type == "cuda"):
+            finished = RunFolder(folder / "run")
+            # The model handed over is the last one: no label outside the training set chooses it.
+            run(config, replace(data, dataset=replace(data.dataset, val=None)), finished, ())
+            judged = audit_run(finished, data, device, skipped)
+            model = load_model(finished.path)
+        else:
+            describe(config, data)
+        judge = "frozen features" if judged is None else config.method.name
+        if judged is None:
+            judged, model = audit_features(config, data, device, skipped)
+        findings = Findings(data.dataset, judged, skipped)
+        findings.write(folder, {"judge": judge, "model": config.model.name, **data.fingerprints})
+        write_review(findings, folder)
+        if model is not None:
+            model.save(folder / MODEL)
+    findings.show()
+    log.info("Review the suspects in %s; all verdicts are in %s.", folder / REVIEW, ISSUES)
+    return findings

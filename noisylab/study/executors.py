@@ -1,0 +1,213 @@
+"""Where a grid's cells run: in lasting worker processes here, or as a submitit job array."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, Protocol
+
+from datamodules.errors import DataError
+from noisylab.config.loading import Settings, merged
+from noisylab.console import ToConsole, logging_to
+from noisylab.errors import UserError
+from noisylab.hardware import cores
+from noisylab.signals import Stopped
+from noisylab.study.cells import Cell
+
+Outcome = tuple[Cell, str | None]  # a cell and why it failed, if it did
+MOST_CPU_RUNS = 4
+
+
+class Executor(Protocol):
+    def wait(self) -> list[Outcome]:
+        """The cells that have ended since the last call, after about a second at most."""
+
+    def running(self) -> int: ...
+
+    def close(self) -> None: ...
+
+
+def log_of(cell: Cell) -> Path:
+    return cell.folder / "grid.log"
+
+
+def run_cell(cell: Cell, shared: Settings) -> str | None:
+    """Train one cell, with all that it says going to its log, and return why it failed."""
+    import torch
+
+    from noisylab.training import train
+
+    cell.folder.path.mkdir(parents=True, exist_ok=True)
+    with (
+        log_of(cell).open("a", buffering=1, encoding="utf-8") as file,
+        redirect_stdout(file),
+        redirect_stderr(file),
+        logging_to(ToConsole()),
+    ):
+        try:
+            train(merged(shared, cell.settings, {"trainer": {"enable_progress_bar": False}}))
+        except (UserError, DataError) as error:
+            print(f"Error: {error}")
+            return " ".join(str(error).split())
+        except Exception as error:
+            traceback.print_exc()
+            return repr(error)
+    if torch.cuda.is_initialized():
+        gc.collect()  # CUDA graphs hold their memory until the run's cycles are collected.
+        torch.cuda.empty_cache()
+    return None
+
+
+def start_worker(environment: dict[str, str]) -> None:
+    os.environ.update(environment)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    def end_with_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+def work(cell: Cell, shared: Settings) -> str | None:
+    try:
+        return run_cell(cell, shared)
+    except Stopped as stop:
+        os._exit(128 + stop.number)  # The pool would keep the process for another cell.
+
+
+class Worker:
+    """A process that takes cell after cell, so that what it has compiled serves them all."""
+
+    def __init__(self, environment: dict[str, str]) -> None:
+        self.environment = environment
+        self.pool: ProcessPoolExecutor | None = None
+
+    def run(self, cell: Cell, shared: Settings) -> str | None:
+        spawn = multiprocessing.get_context("spawn")
+        self.pool = self.pool or ProcessPoolExecutor(1, spawn, start_worker, (self.environment,))
+        try:
+            error = self.pool.submit(work, cell, shared).result()
+        except BrokenProcessPool:
+            error = "its process was killed, perhaps for lack of memory"
+        except OSError as problem:
+            error = str(problem)
+        if error is not None:
+            self.close()  # A failure can leave CUDA unusable in that process.
+        return error
+
+    def close(self) -> None:
+        if self.pool is not None:
+            self.pool.shutdown()
+        self.pool = None
+
+
+def visible_gpus() -> list[str]:
+    import torch
+
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = torch.cuda.device_count()
+    return named.split(",")[:count] if named else [str(number) for number in range(count)]
+
+
+class LocalQueue:
+    def __init__(self, cells: Sequence[Cell], per_device: int | None) -> None:
+        gpus = (
+            []
+            if all(cell.config.trainer.accelerator == "cpu" for cell in cells)
+            else visible_gpus()
+        )
+        slots = gpus * (per_device or 1) or [""] * (per_device or min(cores(), MOST_CPU_RUNS))
+        slots = slots[: len(cells)]
+        threads = max(1, cores() // len(slots))
+        self.shared = {"data": {"workers": max(1, min(16, threads - 1))}}
+        self.idle: SimpleQueue[Worker] = SimpleQueue()
+        for gpu in slots:
+            self.idle.put(Worker({"CUDA_VISIBLE_DEVICES": gpu, "OMP_NUM_THREADS": str(threads)}))
+        self.threads = ThreadPoolExecutor(len(slots))
+        self.futures = {self.threads.submit(self.run, cell): cell for cell in cells}
+
+    def run(self, cell: Cell) -> str | None:
+        worker = self.idle.get()
+        try:
+            return worker.run(cell, self.shared)
+        finally:
+            self.idle.put(worker)
+
+    def wait(self) -> list[Outcome]:
+        ended, _ = wait(self.futures, timeout=1, return_when=FIRST_COMPLETED)
+        return [(self.futures.pop(future), future.result()) for future in ended]
+
+    def running(self) -> int:
+        return sum(future.running() for future in self.futures)
+
+    def close(self) -> None:
+        self.threads.shutdown(wait=False, cancel_futures=True)
+        while self.running():
+            for process in multiprocessing.active_children():
+                process.terminate()  # It saves its last epoch first.
+            time.sleep(0.2)
+        while not self.idle.empty():
+            self.idle.get().close()
+
+
+class Job:
+    """What submitit runs. When it is pre-empted or out of time, it is queued again and resumes."""
+
+    def __call__(self, cell: Cell) -> str | None:
+        return run_cell(cell, {})
+
+    def checkpoint(self, cell: Cell) -> Any:
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self, cell)
+
+
+class Submitit:
+    def __init__(
+        self, cells: Sequence[Cell], folder: Path, cluster: str, options: Settings
+    ) -> None:
+        import submitit
+
+        on_cpu = all(cell.config.trainer.accelerator == "cpu" for cell in cells)
+        usual = {"name": folder.name, "timeout_min": 240}
+        if cluster == "slurm" and not on_cpu:
+            usual |= {"gpus_per_node": 1, "cpus_per_task": 4}
+        try:
+            executor = submitit.AutoExecutor(
+                folder / "submitit", cluster, slurm_max_num_timeout=100
+            )
+            executor.update_parameters(**usual | options)
+            self.jobs = list(zip(executor.map_array(Job(), cells), cells, strict=True))
+        except (RuntimeError, NameError, ValueError, AssertionError) as error:
+            raise UserError(f"submitit could not submit the grid: {error}") from error
+
+    def wait(self) -> list[Outcome]:
+        time.sleep(1)
+        ended = [pair for pair in self.jobs if pair[0].done()]
+        self.jobs = [pair for pair in self.jobs if pair not in ended]
+        return [
+            (
+                cell,
+                f"its job ended early; see {job.paths.stderr}" if job.exception() else job.result(),
+            )
+            for job, cell in ended
+        ]
+
+    def running(self) -> int:
+        return sum(job.state == "RUNNING" for job, _ in self.jobs)
+
+    def close(self) -> None:
+        for job, _ in self.jobs:
+            job.cancel(check=False)

@@ -1,0 +1,154 @@
+"""Running a study's cells: what is left, how far it has got, and what failed."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+from statistics import mean
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+from noisylab.config.loading import Settings
+from noisylab.config.schema import parts
+from noisylab.console import console
+from noisylab.errors import UserError, needing
+from noisylab.folder import RESULT
+from noisylab.signals import Stopped
+from noisylab.study.cells import Cell
+from noisylab.study.executors import Executor, LocalQueue, Submitit, log_of
+from noisylab.study.report import write_report
+
+log = logging.getLogger(__name__)
+
+
+def is_done(cell: Cell) -> bool:
+    try:
+        return bool(
+            cell.folder.finished(cell.config.trainer.max_epochs)
+        ) and not cell.folder.changes(cell.config)
+    except UserError:
+        return False  # Its worker will say what is damaged.
+
+
+def reads_own_files(cell: Cell) -> bool:
+    """These may have changed since the cell finished, which only its worker can tell."""
+    return cell.config.data.name in ("folder", "arrays") or cell.config.noise.kind == "file"
+
+
+class Estimate:
+    """Time left, from the epochs of finished cells that are most like each one to come."""
+
+    def __init__(self, finished: Sequence[Cell]) -> None:
+        self.seconds: dict[object, list[float]] = defaultdict(list)
+        for cell in finished:
+            self.add(cell)
+
+    def kinds(self, cell: Cell) -> tuple[object, ...]:
+        return (cell.config.data.name, cell.config.method.name), cell.config.method.name, None
+
+    def add(self, cell: Cell) -> None:
+        if result := cell.folder.versioned(RESULT):
+            for kind in self.kinds(cell):
+                self.seconds[kind].append(mean(result["epoch_seconds"]))
+
+    def of(self, cells: Sequence[Cell], at_once: int = 1) -> timedelta | None:
+        if not self.seconds:
+            return None
+        usual = {kind: mean(seconds) for kind, seconds in self.seconds.items()}
+        epoch = (next(usual[kind] for kind in self.kinds(cell) if kind in usual) for cell in cells)
+        total = sum(
+            s * cell.config.trainer.max_epochs for s, cell in zip(epoch, cells, strict=True)
+        )
+        return timedelta(seconds=round(total / max(1, at_once)))
+
+
+def check_cells(cells: Sequence[Cell]) -> None:
+    for cell in cells:
+        config = cell.config
+        if config.trainer.devices not in (None, 1) or config.trainer.num_nodes not in (None, 1):
+            raise UserError(
+                "A grid gives each run one device and spreads the runs over all that are visible. "
+                "Leave out trainer.devices, and choose GPUs with CUDA_VISIBLE_DEVICES."
+            )
+        # Checking parameters loads torch, which a list of plain names does not need.
+        for entry in (entry for entry in config.augment if parts(entry)[1]):
+            from noisylab.assembly import create_augmentation
+
+            create_augmentation(config, entry)
+
+
+def list_cells(folder: Path, cells: Sequence[Cell]) -> None:
+    check_cells(cells)
+    done: list[Cell] = []
+    left: list[Cell] = []
+    for cell in cells:
+        (done if (finished := is_done(cell)) else left).append(cell)
+        state = "done" if finished else "begun" if cell.folder.path.exists() else "to run"
+        print(f"{state:7}{cell}")
+    estimate = Estimate(done).of(left)
+    time = (
+        "No time estimate until a cell has run"
+        if estimate is None
+        else f"About {estimate} left on one device"
+    )
+    log.info("%d runs in %s, %d of them done. %s.", len(cells), folder, len(done), time)
+
+
+def run_grid(
+    folder: Path,
+    cells: Sequence[Cell],
+    per_device: int | None,
+    cluster: str | None,
+    options: Settings,
+) -> None:
+    check_cells(cells)
+    done = [cell for cell in cells if is_done(cell) and not reads_own_files(cell)]
+    left = [cell for cell in cells if cell not in done]
+    log.info("%d runs in %s, %d of them done.", len(cells), folder, len(done))
+    failed: list[str] = []
+    if left:
+        with needing("slurm"):
+            executor = (
+                Submitit(left, folder, cluster, options)
+                if cluster
+                else LocalQueue(left, per_device)
+            )
+        try:
+            failed = follow(executor, left, done)
+        except Stopped as stop:
+            stop.advice = "Run the same command to continue."
+            raise
+        finally:
+            executor.close()
+    if done:
+        write_report(folder)
+    if failed:
+        raise UserError(f"{len(failed)} of {len(cells)} runs failed:\n" + "\n".join(failed))
+
+
+def follow(executor: Executor, left: list[Cell], done: list[Cell]) -> list[str]:
+    """Wait for every cell, moving it from `left` to `done`, and return the failures."""
+    estimate, failed = Estimate(done), []
+    columns = BarColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("", total=len(left) + len(done))
+        while left:
+            ended = executor.wait()
+            for cell, error in ended:
+                left.remove(cell)
+                if error is None:
+                    done.append(cell)
+                    estimate.add(cell)
+                else:
+                    failed.append(f"  {cell}: {error}\n    log: {log_of(cell)}")
+            running = executor.running()
+            time = estimate.of(left, running)
+            status = f"{len(done)} done, {running} running, {len(failed)} failed"
+            status += "" if time is None or not left else f", about {time} left"
+            bar.update(task, completed=len(done) + len(failed), description=status)
+            for cell, error in ended:
+                log.info("%s: %s (%s)", "failed" if error else "done", cell, status)
+    return failed

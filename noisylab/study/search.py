@@ -1,0 +1,225 @@
+"""Choosing the augmentation by accuracy on held-out noisy labels.
+
+That ranks models as clean accuracy does, as long as each class's own label is its commonest (Chen
+et al., 2021). Test labels and true labels are dropped before anything trains.
+"""
+
+import json
+import logging
+import math
+import shlex
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import optuna
+from optuna.trial import TrialState
+from pytorch_lightning import Callback, LightningModule, Trainer
+from rich.table import Table
+
+from datamodules.batch import generator
+from datamodules.dataset import Dataset
+from lightning_modules.method import DivergedError, Method
+from noisylab import assembly
+from noisylab.config.loading import Settings, merged, to_yaml
+from noisylab.config.presets import NUMERALS
+from noisylab.config.resolving import digest, recipe, resolve
+from noisylab.config.schema import Config, Entry
+from noisylab.console import console
+from noisylab.data import facts_of
+from noisylab.errors import UserError
+from noisylab.faults import StopOnSignals
+from noisylab.files import write_csv, write_text
+from noisylab.folder import locked
+from noisylab.signals import stopping_on_signals
+from noisylab.training import load_run
+
+log = logging.getLogger(__name__)
+CHECKS = 8  # in a candidate's run
+EXTRAS = (
+    *("autoaugment", "randaugment", "cutmix", "mixup", "autoaugment cutmix", "autoaugment mixup"),
+    *("cutout", "trivialaugment", "augmix"),
+)
+HEADER = ("augment", "held_out_acc", "behind_best", "standard_error", "epochs", "outcome")
+
+
+class OutOfTime(Exception):
+    pass
+
+
+def usual_candidates(config: Config) -> list[list[Entry]]:
+    """The likeliest first, so that a short budget is well spent."""
+    weak: list[Entry] = ["crop"] if config.data.name in NUMERALS else ["crop", "flip"]
+    other: list[Entry] = ["crop", "rotate"] if config.data.name in NUMERALS else ["crop"]
+    return [weak, *([*weak, *extra.split()] for extra in EXTRAS), other, []]
+
+
+class Judge(Callback):
+    """Reports held-out accuracy to Optuna at a few epochs, and stops the run if it says so."""
+
+    def __init__(self, trial: optuna.Trial, deadline: float) -> None:
+        self.trial, self.deadline = trial, deadline
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
+
+    def on_train_epoch_end(self, trainer: Trainer, method: LightningModule) -> None:
+        assert isinstance(method, Method)
+        done, epochs = trainer.current_epoch + 1, trainer.max_epochs or 1
+        if done * CHECKS // epochs == (done - 1) * CHECKS // epochs:
+            return
+        # Checks along the way use a part of the held-out images, which keeps them cheap.
+        held, trained = len(method.data.splits["val"]), len(method.data.splits["train"])
+        part = np.linspace(0, held, min(held, trained), endpoint=False).astype(int)
+        rows, logits = method.predict("val", None if done == epochs else part)
+        correct = (logits.sum(0).argmax(1) == method.data.labels["val"][rows]).cpu().numpy()
+        self.accuracy = 100 * float(correct.mean())
+        self.trial.report(self.accuracy, done)
+        if done == epochs:
+            self.trial.set_user_attr("correct", np.packbits(correct).tobytes().hex())
+            self.trial.set_user_attr("samples", len(correct))
+        elif self.trial.should_prune():
+            raise optuna.TrialPruned
+
+
+def try_candidate(
+    study: optuna.Study, name: str, config: Config, dataset: Dataset, deadline: float
+) -> None:
+    trial = study.ask()
+    trial.set_user_attr("augment", name)
+    judge = Judge(trial, deadline)
+    trainer = assembly.create_trainer(
+        config, [*assembly.augmentation_callbacks(config), StopOnSignals(), judge]
+    )
+    try:
+        with stopping_on_signals():
+            trainer.fit(
+                assembly.create_method(config, dataset), assembly.create_datamodule(config, dataset)
+            )
+    except (optuna.TrialPruned, DivergedError):
+        study.tell(trial, state=TrialState.PRUNED)
+        log.info("%s: stopped after %d epochs.", name, trainer.current_epoch + 1)
+    else:
+        study.tell(trial, judge.accuracy)
+        log.info("%s: %.2f", name, judge.accuracy)
+
+
+def ranking(study: optuna.Study) -> list[tuple[Any, ...]]:
+    """Standard errors are of the gap to the best, on the same held-out images."""
+
+    def correct(trial: Any) -> np.ndarray:
+        bits = np.frombuffer(bytes.fromhex(trial.user_attrs["correct"]), np.uint8)
+        return 100.0 * np.unpackbits(bits, count=trial.user_attrs["samples"])
+
+    complete = sorted(study.get_trials(states=[TrialState.COMPLETE]), key=lambda t: -(t.value or 0))
+    rows: list[tuple[Any, ...]] = []
+    for trial in complete:
+        gaps = correct(complete[0]) - correct(trial)
+        gap, error = gaps.mean(), gaps.std() / math.sqrt(len(gaps))
+        outcome = (
+            "best" if not rows else "within chance of the best" if gap <= 2 * error else "worse"
+        )
+        rows.append(
+            (
+                trial.user_attrs["augment"],
+                *np.round([trial.value or 0, gap, error], 2),
+                trial.last_step,
+                outcome,
+            )
+        )
+    for trial in study.get_trials(states=[TrialState.PRUNED]):
+        accuracy = None if trial.value is None else round(trial.value, 2)
+        rows.append(
+            (trial.user_attrs["augment"], accuracy, None, None, trial.last_step, "stopped early")
+        )
+    return rows
+
+
+def open_study(folder: Path, identity: str) -> optuna.Study:
+    # Patient: a candidate that is still improving is never stopped, however far behind it is.
+    pruner = optuna.pruners.PatientPruner(
+        optuna.pruners.MedianPruner(n_startup_trials=2), patience=1
+    )
+    storage = optuna.storages.RDBStorage(f"sqlite:///{quote(str(folder / 'search.db'))}")
+    study = optuna.create_study(
+        storage=storage,
+        pruner=pruner,
+        study_name="augment",
+        direction="maximize",
+        load_if_exists=True,
+    )
+    if study.user_attrs.get("identity", identity) != identity:
+        raise UserError(
+            f"{folder} holds a search with other settings or data; choose another output_dir."
+        )
+    study.set_user_attr("identity", identity)
+    return study
+
+
+def run_search(
+    settings: Settings,
+    candidates: Sequence[list[Entry]] = (),
+    minutes: float | None = None,
+    share: float = 0.3,
+) -> list[tuple[Any, ...]]:
+    """Each candidate trains on `share` of the training images, and is judged on the rest."""
+    deadline = time.monotonic() + (math.inf if minutes is None else 60 * minutes)
+    config, data = load_run(settings)
+    if config.trainer.devices not in (None, 1):
+        raise UserError("A search runs on one device; leave out trainer.devices.")
+    train, held = data.dataset.train.hold_out(1 - share, generator(config.seed, 0, "search"))
+    if not held:
+        raise UserError("The training set is too small to hold any of it out.")
+    dataset, facts = (
+        replace(data.dataset, train=train, val=held, test=None),
+        facts_of(config, data.dataset),
+    )
+    configs = {
+        json.dumps(entries): resolve(merged(settings, {"augment": entries}), facts)
+        for entries in candidates or usual_candidates(config)
+    }
+    for candidate in configs.values():
+        assembly.augmentation_callbacks(candidate)  # A bad parameter must not wait for its turn.
+
+    identity = digest([recipe(config.settings()), data.fingerprints, share])
+    folder = Path(config.output_dir or f"runs/search-{config.name}-{identity}").expanduser()
+    with locked(folder):
+        study = open_study(folder, identity)
+        ended = study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])
+        left = [name for name in configs if name not in {t.user_attrs["augment"] for t in ended}]
+        log.info(
+            "%d of %d candidates to try, on %d images; %d are held out.",
+            len(left),
+            len(configs),
+            len(train),
+            len(held),
+        )
+        try:
+            for name in left:
+                try_candidate(study, name, configs[name], dataset, deadline)
+        except OutOfTime:
+            log.warning("Time ran out. Run the same command again to try the remaining candidates.")
+        rows = ranking(study)
+        write_outcome(folder, settings, rows)
+    return rows
+
+
+def write_outcome(folder: Path, settings: Settings, rows: list[tuple[Any, ...]]) -> None:
+    if not rows or rows[0][-1] != "best":
+        raise UserError("No candidate finished. Allow more --minutes, or lower trainer.max_epochs.")
+    table = Table(*(name.replace("_", " ") for name in HEADER))
+    for row in rows:
+        table.add_row(*("" if cell is None else str(cell).replace('"', "") for cell in row))
+    console.print(table, soft_wrap=False)
+    write_csv(folder / "ranking.csv", HEADER, rows)
+    ready = {key: value for key, value in settings.items() if key != "output_dir"}
+    write_text(folder / "best.yaml", to_yaml(ready | {"augment": json.loads(rows[0][0])}))
+    log.info(
+        "Accuracy is against noisy labels. Train the best with: noisylab train --config %s",
+        shlex.quote(str(folder / "best.yaml")),
+    )

@@ -1,0 +1,157 @@
+"""Files as people really have them."""
+
+import shutil
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import photo, photo_folder
+from PIL import Image
+
+from datamodules import images
+from datamodules.errors import DataError
+from datamodules.images import ImageFiles, decode
+from datamodules.sources import arrays, folder
+
+GREY = np.add.outer(np.arange(24) * 6, np.arange(32) * 3).astype(np.uint8)
+
+
+def load(root, **options):
+    return folder.load(Path(root), side=16, **options)
+
+
+def rotated(image, path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    image.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif)
+
+
+SAVERS = {
+    "grey.png": lambda image, path: image.save(path),
+    "palette.gif": lambda image, path: image.convert("P").save(path),
+    "rgba.png": lambda image, path: image.convert("RGBA").save(path),
+    "cmyk.tif": lambda image, path: image.convert("CMYK").save(path),
+    "deep.png": lambda image, path: Image.fromarray(GREY.astype(np.uint16) * 257).save(path),
+    "deep.tif": lambda image, path: Image.fromarray(GREY.astype(np.uint16) * 257).save(path),
+    "turned.png": rotated,
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_every_kind_of_image_decodes_like_plain_rgb(name):
+    SAVERS[name](Image.fromarray(GREY), name)
+    assert np.array_equal(decode(Path(name), 24, 32), np.dstack([GREY] * 3))
+
+
+def test_an_image_past_the_limit_is_refused_by_its_header(monkeypatch):
+    monkeypatch.setattr(images, "MAX_PIXELS", 100)
+    photo("red", 0).save("big.png")
+    Path("big.png").write_bytes(Path("big.png").read_bytes()[:100])
+    with pytest.raises(ValueError, match="over 100 pixels"):
+        decode(Path("big.png"), 8, 8)
+
+
+def test_clutter_and_odd_names_change_nothing():
+    clean = load(photo_folder("clean"))
+    messy = photo_folder("messy")
+    (messy / "red/0-009.png").rename(messy / "red/0-009, café au lait.PNG")
+    for name in (".DS_Store", "red/._0-001.png", "red/Thumbs.db", "red/.ipynb_checkpoints/a.png"):
+        (messy / name).parent.mkdir(exist_ok=True)
+        (messy / name).write_bytes(b"junk")
+    before = {path: path.read_bytes() for path in messy.rglob("*") if path.is_file()}
+    assert load(messy).fingerprint() == clean.fingerprint()
+    assert before == {path: path.read_bytes() for path in messy.rglob("*") if path.is_file()}
+
+
+LISTS = {
+    "plain.csv": "path,label\na/é 1.png,007\na/2.png,NA\n",
+    "excel.csv": "\ufeffPath;LABEL;\r\n;;\r\na\\2.png;NA;\r\n\r\n a\\é 1.png ; 007;\r\n",
+    "tabs.tsv": "label\tpath\tnote\n007\t./a/é 1.png\tx, y; z\nNA\ta/2.png\t\n",
+    "titled.csv": 'My labels\n\n"path","label"\n"a/é 1.png","007"\na/2.png,NA\na/2.png,NA',
+    "mac.csv": unicodedata.normalize("NFD", "path,label\ra/é 1.png,007\ra/2.png,NA\r"),
+    "book.xlsx": None,
+}
+
+
+@pytest.fixture
+def two_files():
+    Path("a").mkdir()
+    photo("red", 0).save("a/é 1.png")
+    photo("blue", 0).save("a/2.png")
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_lists_as_spreadsheets_save_them(name, two_files):
+    if name.endswith("xlsx"):
+        pd.DataFrame({"Path": ["a/é 1.png", "a/2.png"], "Label": ["007", "NA"]}).to_excel(name)
+    else:
+        Path(name).write_bytes(LISTS[name].encode())
+    data = load(name)
+    assert data.classes == ["007", "NA"]
+    assert (list(data.train.paths), data.train.labels.tolist()) == (
+        ["a/2.png", "a/é 1.png"],
+        [1, 0],
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("a/é 1.png,cat,\na/2.png,Cat,", "line 3.*differ only in case"),
+        ("a/2.png,cat,\n./a/2.png,dog,", "line 3.*'dog' here and 'cat' in list.csv, line 2"),
+        ("a/2.png,cat,train\na/2.png,cat,test", "line 3.*in test here"),
+        ("a/2.png,cat,\na/é 1.png,dog,test", "line 3.*has no training image"),
+        ("a/2.png,cat,\na/gone.png,dog,", r"a/gone.png \(list.csv, line 3\): the file is missing"),
+        ("a/2.png,cat,\na/é 1.png,cat,", "at least two classes"),
+    ],
+)
+def test_ambiguity_names_file_and_line(rows, message, two_files):
+    Path("list.csv").write_text(f"path,label,split\n{rows}")
+    with pytest.raises(DataError, match=message):
+        load("list.csv")
+
+
+@pytest.mark.parametrize("name", ["0-001.png", "renamed.png"])
+def test_a_copy_in_train_and_test_is_refused(name):
+    photo_folder("set/train")
+    photo_folder("set/Test", seed=1)
+    assert len(load("set").test) == 30
+    shutil.copy("set/train/red/0-001.png", f"set/Test/red/{name}")
+    with pytest.raises(DataError, match=r"same file as train/red/0-001\.png"):
+        load("set")
+
+
+def test_unreadable_images_are_named_and_limited():
+    root = photo_folder("set", each=40)
+    (root / "red/0-000.png").write_bytes(b"not an image")
+    data = load(root)
+    assert (len(data.train), list(data.skipped)) == (119, ["red/0-000.png"])
+    (root / "red/0-001.png").write_bytes(b"")
+    with pytest.raises(DataError, match="2 of 120"):
+        load(root)
+
+
+def test_the_cache_is_used_until_a_file_changes(monkeypatch):
+    root = photo_folder("set")
+    first = load(root)
+    with monkeypatch.context() as patch:
+        patch.setattr(ImageFiles, "read", None)
+        assert load(root).fingerprint() == first.fingerprint()
+    photo("green", 5).save(root / "blue/0-000.png")
+    assert load(root).train.images[0, ..., 1].mean() > 150
+
+
+def test_a_large_set_streams():
+    assert isinstance(load(photo_folder("set"), resident_gib=0).train.images, ImageFiles)
+
+
+def test_arrays_with_medmnist_keys():
+    parts = {"train_images": np.zeros((4, 9, 7), np.uint8), "train_labels": [[2], [10], [2], [10]]}
+    np.savez("a.npz", **parts)
+    data = arrays.load(Path("a.npz"))
+    assert (data.classes, data.train.labels.tolist()) == (["2", "10"], [0, 1, 0, 1])
+    np.savez("a.npz", **parts, test_images=parts["train_images"], test_labels=[2, 2, 3, 2])
+    with pytest.raises(DataError, match=r"test_labels\[2\] is 3"):
+        arrays.load(Path("a.npz"))

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import torch
+from helpers import random_dataset
+
+from augment.registry import create
+from datamodules import loaders
+from datamodules.batch import Pass
+from datamodules.loaders import ScoringLoader, Shard, TrainLoader
+from datamodules.stores import ResidentImages
+
+DATA = random_dataset(300).train
+STORE, LABELS = ResidentImages(DATA.images, torch.device("cpu")), torch.from_numpy(DATA.labels)
+AUGMENT = {"train": [create("crop"), create("autoaugment")]}
+
+
+def loader(walk, size, rank=0, world=1, epoch=0, transforms=AUGMENT):
+    return TrainLoader(
+        STORE, LABELS, [walk], transforms, size, None, Shard(rank, world), 0, lambda: epoch
+    )
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_any_split_is_shared_without_loss_or_change(seed, monkeypatch):
+    """Whatever the sizes, the ranks' batches together are one process's batches."""
+    monkeypatch.setattr(loaders, "BLOCK_PIXELS", 64 * 100)
+    draws = np.random.default_rng(seed)
+    world = int(draws.integers(2, 4))
+    size, order = world * int(draws.integers(2, 9)), draws.permutation(300)
+    labelled, unlabelled = order[: draws.integers(6, 150)], order[150 : draws.integers(156, 300)]
+    walk = Pass(0, labelled, unlabelled, ("train", "train"))
+    ranks = [list(loader(walk, size, rank, world)) for rank in range(world)]
+    assert {len(batches) for batches in ranks} == {len(loader(walk, size, 0, world))}
+    assert sorted(torch.cat([b.indices for r in ranks for b in r]).tolist()) == sorted(labelled)
+    for parts in zip(*ranks, strict=True):
+        assert sum(part.share for part in parts) == pytest.approx(1)
+        for part in parts:
+            assert min(len(part.labels), part.unlabelled.shape[1]) >= 2
+            assert torch.equal(part.labels, LABELS[part.indices])
+
+
+def test_the_device_count_changes_no_image():
+    alone, *shared = (list(loader(Pass(), 30, *shard)) for shard in [(0, 1), (0, 2), (1, 2)])
+    for whole, first, second in zip(alone, *shared, strict=True):
+        assert torch.equal(whole.views, torch.cat([first.views, second.views], dim=1))
+
+
+def test_a_single_left_over_image_joins_the_batch_before():
+    batches = list(loader(Pass(labelled=np.arange(129)), 64))
+    assert [(len(batch.labels), batch.full) for batch in batches] == [(64, True), (65, False)]
+
+
+def test_unlabelled_samples_restart_after_a_short_batch():
+    batches = loader(Pass(0, np.arange(50), np.arange(50, 75)), 10)
+    assert [batch.unlabelled.shape[1] for batch in batches] == [10, 10, 5, 10, 10]
+
+
+def test_views_and_epochs_are_drawn_afresh():
+    walk = Pass(views=("train", "train", "plain"))
+    batch, later = next(iter(loader(walk, 64))), next(iter(loader(walk, 64, epoch=1)))
+    assert not torch.equal(batch.views[0], batch.views[1])
+    assert torch.equal(batch.views[2], STORE.images[batch.indices])
+    assert not torch.equal(batch.indices, later.indices)
+
+
+@pytest.mark.parametrize("world", [1, 2, 3])
+def test_scoring_meets_each_sample_once(world):
+    rows = np.arange(4101) % 300
+    ranks = [ScoringLoader(STORE, LABELS, rows, None, Shard(rank, world)) for rank in range(world)]
+    assert sorted(torch.cat([b.indices for r in ranks for b in r]).tolist()) == sorted(rows)

@@ -1,0 +1,115 @@
+import shlex
+from pathlib import Path
+
+import pytest
+from helpers import finish, start
+
+from noisylab.config.loading import SHIPPED, flattened, load, to_yaml
+from noisylab.config.resolving import resolve
+
+
+def resolved(config, *overrides):
+    return flattened(resolve(load(config, overrides)).settings())
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ("", (25, 0.5, 10, False, 1)),
+        ("noise.rate=0.2", (0, 0.5, 10, False, 1)),
+        ("noise.rate=0.3", (0, 0.5, 10, False, 1)),
+        ("noise.rate=0.9", (50, 0.6, 10, False, 5)),
+        ("noise.kind=asymmetric", (0, 0.5, 10, True, 1)),
+        ("noise.kind=human", (0, 0.5, 10, True, 1)),
+        ("data.name=cifar100 noise.rate=0.2", (25, 0.5, 30, False, 1)),
+        ("data.name=cifar100 noise.kind=asymmetric", (150, 0.5, 30, True, 1)),
+        ("data.name=cifar100 noise.kind=instance", (25, 0.5, 30, True, 1)),
+        ("data.name=mnist trainer.max_epochs=50", (0, 0.5, 5, False, 1)),
+        ("noise.rate=0.2 method.lambda_u=7 method.warmup_epochs=0", (7, 0.5, 0, False, 1)),
+    ],
+)
+def test_dividemix_presets(overrides, expected):
+    settings = resolved("dividemix_cutmix_autoaug.yaml", *overrides.split())
+    keys = "lambda_u", "threshold", "warmup_epochs", "confidence_penalty", "loss_history"
+    assert tuple(settings[f"method.{key}"] for key in keys) == expected
+    assert settings["method.warmup_augment"] == ["crop", "flip"]
+
+
+@pytest.mark.parametrize(
+    ("config", "data", "expected"),
+    [
+        ("standard", "mnist", ("resnet18", 64, 0.001, 5e-4, 100, 50)),
+        ("standard", "cifar100", ("resnet18", 64, 0.02, 5e-4, 200, 100)),
+        ("dividemix", "cifar10", ("preact_resnet18", 64, 0.02, 5e-4, 300, 150)),
+        ("dividemix", "clothing1m", ("resnet50.tv_in1k", 32, 0.002, 1e-4, 80, 40)),
+    ],
+)
+def test_published_recipes(config, data, expected):
+    settings = resolved(f"{config}.yaml", f"data.name={data}")
+    keys = "model.name data.batch_size optimizer.lr optimizer.weight_decay trainer.max_epochs"
+    assert tuple(settings[key] for key in [*keys.split(), "optimizer.drop_epoch"]) == expected
+
+
+def test_sieve_is_told_nothing_about_the_noise():
+    def apart_from_noise(*noise):
+        return {
+            k: v for k, v in resolved("sieve.yaml", *noise).items() if not k.startswith("noise.")
+        }
+
+    for noise in ("noise.rate=0.9", "noise.kind=asymmetric", "noise.kind=human", "noise.kind=none"):
+        assert apart_from_noise(noise) == apart_from_noise()
+
+
+@pytest.mark.parametrize("config", sorted(path.name for path in SHIPPED.glob("*.yaml")))
+def test_a_saved_config_resolves_to_itself(config):
+    settings = resolve(load(config)).settings()
+    Path("saved.yaml").write_text(to_yaml(settings))
+    assert resolve(load("saved.yaml")).settings() == settings
+
+
+def test_files_as_people_write_them():
+    text = "\ufeffextends: dividemix.yaml\r\nnoise.rate: 0.8\r\noptimizer: {lr: 1e-3}\r\n"
+    Path("mine.yaml").write_bytes(text.encode())
+    settings = resolved("mine.yaml", "output_dir=007", "augment=[crop,{cutout: {size: 8}}]")
+    assert (settings["noise.rate"], settings["optimizer.lr"]) == (0.8, 0.001)
+    assert (settings["name"], settings["output_dir"]) == ("mine", "007")
+    assert settings["augment"] == ["crop", {"cutout": {"size": 8}}, "mixup"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("noise.rat=0.2", "Unknown key noise.rat. Did you mean noise.rate?"),
+        ("lr=0.1", "Did you mean optimizer.lr?"),
+        ("noise.rate=50", "noise.rate: it should be less than or equal to 1"),
+        ("noise.rate=nan", "noise.rate"),
+        ("data.name=cifar", "Did you mean cifar10?"),
+        ("method.name=divide", "Did you mean dividemix?"),
+        ("method=sieve", "method.name="),
+        ("method.lambda_u=1", "not a setting of the standard method"),
+        ("augment=[crop,autoaug]", "Did you mean autoaugment?"),
+        ("augment=crop", "must be a list"),
+        ("augment=[crop", "cannot be read"),
+        ("'augment=[{crop: {pad: 1}}]'", "Did you mean padding?"),
+        ("model.name=resnet81", "is unknown"),
+        ("noise.kind=asymmetric", "is defined for cifar10 and cifar100, not for digits"),
+        ("noise.kind=none noise.rate=0.2", "has no effect"),
+        ("noise.kind=file", "needs noise.path"),
+        ("noise.kind=file noise.path=gone.csv", "does not exist"),
+        ("data.name=arrays data.root=gone.npz", "is not a file"),
+        ("data.mean=[0,0]", "one for each channel"),
+        ("trainer.devices=3 trainer.accelerator=cpu", "choose a multiple of 3"),
+        ("seed", "not an override"),
+        ("--config gone.yaml", "does not exist"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_nothing(arguments, message, cli):
+    status, output = cli("train", "--config", "demo.yaml", *shlex.split(arguments))
+    assert status == 1 and message in output
+    assert len(output.splitlines()) == 1
+    assert not Path("runs").exists()
+
+
+def test_a_config_error_does_not_load_torch():
+    output = finish(start("-X", "importtime", "-m", "train", "noise.rate=2"), status=1)
+    assert "noisylab.config" in output and "torch" not in output

@@ -1,0 +1,254 @@
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import optuna
+import pytest
+import yaml
+from helpers import json_of, rows_of, run
+from sklearn.datasets import load_digits
+
+from noisylab.assembly import augmentation_callbacks
+from noisylab.config.loading import load, parse_overrides, to_yaml
+from noisylab.config.resolving import resolve
+from noisylab.study import published
+from noisylab.study.cells import expand
+from noisylab.study.dashboard import layout
+from noisylab.study.search import open_study, run_search
+
+HOSTILE = "=1+1 <script>alert(1)</script> 50% & a_b | \\x {é} 猫"
+
+
+def write_study(**rows):
+    base = {
+        "extends": "demo.yaml",
+        "trainer.max_epochs": 2,
+        "wandb.mode": "disabled",
+        "trainer.accelerator": "cpu",
+    }
+    study = {"base": base, "rows": rows, "columns": {"20%": {"noise.rate": 0.2}}}
+    Path("mine.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
+
+
+def test_the_studies_are_exactly_the_published_cells():
+    found = []
+    for table, name in published.STUDIES.items():
+        for cell in expand(Path(f"configs/studies/{name}.yaml"), {})[1]:
+            config = cell.config
+            augmentation_callbacks(config)
+            noise = config.noise.kind.replace("none", "real"), str(config.noise.rate or "")
+            found.append((table, config.data.name, *noise, config.method.name, cell.row))
+    assert sorted(found) == sorted(tuple(row.values())[:6] for row in published.figures())
+    data = "mnist", "cifar10", "cifar100", "clothing1m"
+    assert len(found) == sum(len(published.published(name)) for name in data) == 370
+
+
+def test_filters_seeds_and_overrides(cli):
+    filters = "--row", "*+ autoaug", "--column", "CIFAR-100 asym*", "--seed", 1, "--seed", 2
+    status, output = cli(
+        "grid", "configs/studies/table3.yaml", *filters, "method.lambda_u=9", "--dry-run"
+    )
+    assert status == 0 and output.count("to run") == 8 and not Path("runs").exists()
+    folder, cells = expand(
+        Path("studies/table4.yaml"), parse_overrides(["method.lambda_u=9"]), seeds=[3]
+    )
+    assert [getattr(cell.config.method, "lambda_u", None) for cell in cells] == [
+        None,
+        None,
+        9,
+        9,
+        9,
+        9,
+    ]
+    assert {(cell.config.seed, cell.config.noise.seed) for cell in cells} == {(3, 3)}
+    assert folder != Path("runs/table4")
+    assert "Did you mean Cutout?" in cli("grid", "studies/table2.yaml", "--row", "Cutuot")[1]
+
+
+def test_a_grid_survives_a_failed_cell_and_finishes_the_rest_later(cli):
+    write_study(broken={"data.mean": [0, 0]}, plain={}, robust={"method.name": "dividemix"})
+    status, output = cli("grid", "mine.yaml", "--per-device", 1)
+    assert (
+        status == 1
+        and "1 of 3 runs failed" in output
+        and "broken | 20% | seed 0: data.mean" in output
+    )
+    assert "one for each channel" in Path(output.rpartition("log: ")[2].strip()).read_text()
+    finished = {path: path.stat().st_mtime_ns for path in Path("runs/mine").rglob("result.json")}
+    assert len(finished) == len(rows_of("runs/mine/report/report.csv")) == 2
+    assert "left on one device" in cli("grid", "mine.yaml", "--dry-run")[1]
+
+    write_study(broken={"augment": ["crop"]}, plain={}, robust={"method.name": "dividemix"})
+    status, output = cli("grid", "mine.yaml", "--cluster", "local")
+    assert status == 0 and "3 done" in output
+    assert finished == {path: path.stat().st_mtime_ns for path in finished}
+
+
+def lay_out(folder, curve, *overrides, origin="torchvision's CIFAR10", finished=True, **settings):
+    """A run folder with made-up accuracies, since a report must be tested on known ones."""
+    config = resolve(load(None, overrides) | settings)
+    Path(folder).mkdir(parents=True)
+    curve = [curve[0]] * (config.trainer.max_epochs - len(curve)) * finished + curve
+    identity = {
+        "format_version": 1,
+        "id": folder,
+        "data_fingerprint": origin,
+        "labels_fingerprint": "",
+    }
+    Path(folder, "run.json").write_text(json.dumps(identity))
+    Path(folder, "config.yaml").write_text(to_yaml(config.settings()))
+    Path(folder, "metrics.csv").write_text("\n".join(["test_acc", *map(str, curve)]))
+    result = {
+        "epochs": len(curve),
+        "epoch_seconds": [9] * len(curve),
+        "data_origin": origin,
+        "accuracy_against": "test labels",
+    }
+    if finished:
+        Path(folder, "result.json").write_text(
+            json.dumps(identity | result | {"hardware": {"accelerator": "cuda", "processes": 1}})
+        )
+
+
+def test_a_report_averages_seeds_and_nothing_else(cli):
+    crop = "noise.rate=0.2", "augment=[crop]"
+    lay_out("all/a", [80, 74], *crop)
+    lay_out("all/b", [82, 78], *crop, "seed=1")
+    shutil.copytree("all/b", "all/copy")
+    lay_out("all/short", [99, 99], *crop, "trainer.max_epochs=20")
+    lay_out("all/rate", [98, 98], *crop, "optimizer.lr=0.1")
+    lay_out("all/local", [97, 97], *crop, origin="the local copy cifar10.npz")
+    lay_out("all/begun", [96, 96], *crop, "seed=2", finished=False)
+    lay_out("all/baseline", [70, 60], "noise.rate=0.2")
+    lay_out(
+        "all/misprint",
+        [90, 90],
+        "noise.rate=0.2",
+        "method.name=dividemix",
+        "augment=[crop,flip]",
+        "noise.seed=4",
+        origin="local copy",
+    )
+    assert cli("report", "all")[0] == 0
+    rows = {float(row["best"]): row for row in rows_of("all/report/report.csv")}
+    keys = (
+        "seeds",
+        "last",
+        "last_deviation",
+        "published_best",
+        "last_difference",
+        "gpu_hours",
+        "notes",
+    )
+    assert [rows[81][key] for key in keys] == ["2", "76.0", "2.8284", "82.0", "0.27", "1.0", ""]
+    assert rows[99]["notes"] == "shortened to 20 of 200 epochs"
+    assert rows[98]["notes"] == "other settings: optimizer.lr=0.1"
+    assert rows[97]["notes"].startswith("other data")
+    assert (rows[96]["notes"], rows[96]["best_difference"]) == ("unfinished: 2 of 200 epochs", "")
+    assert "misprint" in rows[90]["notes"] and rows[90]["last_difference"] == ""
+    markdown = Path("all/report/report.md").read_text()
+    assert "**81.00 ± 1.41** / **76.00 ± 2.83**" in markdown and markdown.count("**") == 4
+
+
+@pytest.fixture
+def hostile_report(cli):
+    for number, row in enumerate((HOSTILE, "[b]plain")):
+        study = {"name": HOSTILE, "row": row, "column": HOSTILE, "position": [number, 0]}
+        lay_out(f"all/{number}", [50, 40 + number], "data.name=digits", study=study)
+    assert "[b]plain" in cli("report", "all")[1]
+    return Path("all/report").resolve()
+
+
+def test_names_stay_text_in_the_page_and_the_spreadsheet(hostile_report, page):
+    assert rows_of(hostile_report / "report.csv")[0]["row"] == f"'{HOSTILE}"
+    page.goto((hostile_report / "report.html").as_uri())
+    assert page.locator("tbody th").first.inner_text() == page.locator("h2").inner_text() == HOSTILE
+    assert (page.locator("polyline").count(), page.locator("script").count()) == (2, 0)
+    assert "0.20 GPU-hours" in page.content()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_the_latex_compiles(hostile_report):
+    command = "pdflatex", "-halt-on-error", "-no-shell-escape", hostile_report / "report.tex"
+    done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0, done.stdout[-2000:]
+
+
+def test_the_dashboard_shows_what_runs_log(cli):
+    run("method.name=dividemix")
+    logged = {*rows_of("run/metrics.csv")[0], *json_of("run/result.json"), "val_acc"}
+    panels = [panel for section in layout("me", "noisylab").sections for panel in section.panels]
+    assert {metric for p in panels for metric in getattr(p, "y", None) or p.metrics} <= logged
+    assert "By augmentation" in cli("dashboard", "--entity", "me", "--dry-run")[1]
+    assert "needs a W&B login" in cli("dashboard", "--entity", "me")[1]
+
+
+def test_search_is_blind_to_true_and_test_labels():
+    digits, draws = load_digits(), np.random.default_rng(0)
+    images, labels = (digits.images * 15).astype(np.uint8), digits.target
+    given = np.where(draws.random(1500) < 0.3, draws.integers(0, 10, 1500), labels[:1500])
+    Path("given.json").write_text(json.dumps(given.tolist()))
+    rankings = []
+    for name, truth in (("honest", labels), ("scrambled", draws.permutation(labels))):
+        np.savez(
+            name,
+            train_images=images[:1500],
+            train_labels=truth[:1500],
+            test_images=images[1500:],
+            test_labels=truth[1500:],
+        )
+        own = [
+            "data.name=arrays",
+            f"data.root={name}.npz",
+            "noise.kind=file",
+            "noise.path=given.json",
+        ]
+        settings = load(
+            None,
+            [
+                *own,
+                "model.name=small_cnn",
+                "trainer.max_epochs=30",
+                "trainer.accelerator=cpu",
+                f"output_dir={name}",
+            ],
+        )
+        rankings.append(run_search(settings, [[], ["crop"]]))
+    assert rankings[0] == rankings[1]
+    assert resolve(load("honest/best.yaml")).augment == ["crop"]
+    assert rankings[0][1][2] > 0 and rankings[0][1][3] > 0
+
+
+def test_search_resumes_and_keeps_to_its_budget(cli):
+    command = (
+        "search",
+        "-c",
+        "demo.yaml",
+        "trainer.max_epochs=4",
+        "output_dir=found",
+        "--candidate",
+        "[crop]",
+    )
+    assert "No candidate finished" in cli(*command, "--minutes", 0)[1]
+    assert "1 of 1 candidates" in cli(*command)[1]
+    assert "1 of 2 candidates" in cli(*command, "--candidate", "[mixup]")[1]
+    assert len(rows_of("found/ranking.csv")) == 2
+    assert "other settings" in cli(*command, "seed=1")[1]
+
+
+@pytest.mark.parametrize(
+    ("curve", "stopped"), [([10, 20, 30, 40, 45], False), ([50, 60, 55, 50, 45], True)]
+)
+def test_a_slow_starter_is_not_pruned_but_a_memoriser_is(curve, stopped):
+    study = open_study(Path(), "")
+    for _ in range(3):
+        study.add_trial(
+            optuna.trial.create_trial(value=70, intermediate_values=dict.fromkeys(range(5), 70))
+        )
+    trial, verdicts = study.ask(), []
+    for step, value in enumerate(curve):
+        trial.report(value, step)
+        verdicts.append(trial.should_prune())
+    assert any(verdicts) == stopped

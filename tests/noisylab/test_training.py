@@ -1,0 +1,201 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    QUICK,
+    assert_same_run,
+    clothing_layout,
+    finish,
+    json_of,
+    photo_folder,
+    rows_of,
+    run,
+    start,
+    state_of,
+)
+from PIL import Image
+from pytorch_lightning import Callback
+
+from lightning_modules.registry import METHODS
+from noisylab.config.loading import SHIPPED
+from noisylab.errors import UserError
+from noisylab.models import load_model
+
+PHOTOS = "model.name=small_cnn", "data.size=20", "data.batch_size=8", "data.workers=0"
+
+
+@pytest.mark.parametrize("config", sorted(path.name for path in SHIPPED.glob("*.yaml")))
+def test_every_config_runs(config):
+    result = run(config=config)
+    accuracies = [float(row["test_acc"]) for row in rows_of("run/metrics.csv")]
+    assert (result["best_acc"], result["last_acc"]) == (max(accuracies), accuracies[-1])
+    assert result["last10_acc"] == pytest.approx(np.mean(accuracies))
+    assert len(accuracies) == len(result["epoch_seconds"]) == result["epochs"] == 4
+    assert json_of("run/result.json") | {"output_dir": "run"} == result
+    assert Path("run/train.log").read_text().count(" epoch ") == 4
+    assert 0.38 < result["realised_noise_rate"] <= result["nominal_noise_rate"] == 0.5
+
+
+def test_output_is_free_of_library_noise_and_needs_no_wandb():
+    program = "import sys; sys.modules['wandb'] = None; from noisylab.cli import main; main()"
+    lines = finish(start("-c", program, "train", *QUICK)).splitlines()
+    starts = (
+        "Data: Noise: Model: Method: Optimizer: Augment: Step: epoch epoch epoch epoch Best Run"
+    )
+    assert [line.split()[0] for line in lines] == starts.split()
+
+
+def test_augmix_consistency():
+    run("augment=[crop,{augmix: {jsd: true}}]")
+    assert all(float(row["loss_consistency"]) > 0 for row in rows_of("run/metrics.csv"))
+
+
+def test_saved_labels_repeat_the_run_and_the_noise_has_its_own_seed():
+    first, other_seed = run(), run("seed=1", "output_dir=other")
+    assert first["labels_fingerprint"] == other_seed["labels_fingerprint"]
+    assert (
+        first["labels_fingerprint"] != run("noise.seed=1", "output_dir=third")["labels_fingerprint"]
+    )
+    run("noise.kind=file", "noise.path=run/labels.csv", "output_dir=again")
+    assert_same_run("run", "again")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_training_never_depends_on_true_or_test_labels(method):
+    from sklearn.datasets import load_digits
+
+    digits, draws = load_digits(), np.random.default_rng(0)
+    images, labels = (digits.images * 15).astype(np.uint8), digits.target
+    Path("given.json").write_text(json.dumps(labels[:300].tolist()))
+    for name, truth in (("honest", labels), ("scrambled", draws.permutation(labels))):
+        np.savez(
+            name,
+            train_images=images[:300],
+            train_labels=truth[:300],
+            test_images=images[300:500],
+            test_labels=truth[300:500],
+        )
+        own = (
+            "data.name=arrays",
+            f"data.root={name}.npz",
+            "noise.kind=file",
+            "noise.path=given.json",
+        )
+        run(*own, f"method.name={method}", "model.name=small_cnn", f"output_dir={name}")
+    torch.testing.assert_close(
+        state_of("honest"), state_of("scrambled"), rtol=0, atol=0, equal_nan=True
+    )
+
+
+def test_without_a_test_set_a_part_is_held_out_and_called_noisy():
+    result = run("data.name=folder", f"data.root={photo_folder('set', each=20)}", *PHOTOS)
+    assert (result["train_samples"], result["test_samples"]) == (54, 6)
+    assert (result["accuracy_against"], result["realised_noise_rate"]) == (
+        "noisy held-out labels",
+        None,
+    )
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_streamed_and_resident_images_train_alike(method):
+    own = (
+        "data.name=folder",
+        f"data.root={photo_folder('set', wrong=2)}",
+        *PHOTOS,
+        f"method.name={method}",
+    )
+    run(*own, "data.size=70", "augment=[crop,flip,cutmix]")
+    run(
+        *own,
+        "data.size=70",
+        "augment=[crop,flip,cutmix]",
+        "data.resident_gib=0",
+        "data.workers=1",
+        "output_dir=streamed",
+    )
+    assert_same_run("run", "streamed")
+
+
+def test_clothing1m_protocol():
+    class Watch(Callback):
+        def __init__(self):
+            self.passes, self.weights = [], []
+
+        def on_train_epoch_start(self, trainer, method):
+            self.passes.append(method.data.passes)
+
+        def on_train_epoch_end(self, trainer, method):
+            self.weights.append([network.body[0].weight.clone() for network in method.networks])
+
+    root, watch = clothing_layout("set"), Watch()
+    sizes = "method.epoch_samples=24", "method.scored_samples=18"
+    result = run(
+        "data.name=clothing1m",
+        f"data.root={root}",
+        *PHOTOS,
+        *sizes,
+        config="dividemix.yaml",
+        callbacks=[watch],
+    )
+    assert [np.bincount(walk.labelled % 3).tolist() for walk in watch.passes[0]] == [[8, 8, 8]] * 2
+    subsets = [
+        {*w.labelled, *w.unlabelled}
+        for epoch in watch.passes[1:]
+        for w in epoch
+        if w.unlabelled is not None
+    ]
+    assert len(subsets) >= 4 and len(set(map(frozenset, subsets))) == len(subsets)
+    assert all(len(subset) <= 18 for subset in subsets)
+    assert {float(row["loss_u"] or 0) for row in rows_of("run/metrics.csv")} == {0}
+    assert result["selected_acc"] is not None
+    for number, network in enumerate(load_model("run").networks):
+        assert any(torch.equal(network.body[0].weight, epoch[number]) for epoch in watch.weights)
+
+
+def test_validation_chooses_the_deployed_model():
+    """Validation labels that contradict training make the first epoch the best one."""
+    photo_folder("set/train")
+    photo_folder("set/val", seed=1, wrong=10)
+    photo_folder("set/test", seed=2)
+    result = run(
+        "data.name=folder", "data.root=set", *PHOTOS, "trainer.max_epochs=8", "optimizer.lr=0.001"
+    )
+    rows = rows_of("run/metrics.csv")
+    chosen = max(rows, key=lambda row: float(row["val_acc"]))
+    assert result["selected_acc"] == pytest.approx(float(chosen["test_acc"]))
+    assert result["selected_acc"] < result["last_acc"]
+
+
+def test_unreadable_streamed_images_are_counted_and_limited():
+    root = clothing_layout("set", each=40)
+    for key in ("07", "27"):
+        (root / f"images/0/{key},77.jpg").write_bytes(b"junk")
+    clothing = "data.name=clothing1m", f"data.root={root}", *PHOTOS, "trainer.max_epochs=1"
+    result = run(*clothing)
+    assert (result["skipped_samples"], result["train_samples"], result["test_samples"]) == (
+        2,
+        119,
+        119,
+    )
+    assert [row["path"] for row in rows_of("run/skipped.csv")] == [
+        "images/0/07,77.jpg",
+        "images/0/27,77.jpg",
+    ]
+    (root / "images/0/08,77.jpg").write_bytes(b"junk")
+    with pytest.raises(UserError, match="2 of 120"):
+        run(*clothing, "output_dir=second")
+
+
+def test_demo_shows_three_runs(cli):
+    status, output = cli("demo", "trainer.max_epochs=2")
+    assert status == 0 and "Standard training + crop" in output
+    assert len(list(Path("runs").glob("demo-*/result.json"))) == 3
+    assert Image.open("runs/demo.png").width > 500
+
+
+def test_preview(cli):
+    assert cli("preview", "--config", "dividemix_weak_strong.yaml", "data.name=digits")[0] == 0
+    assert np.asarray(Image.open("preview.png")).std() > 30
