@@ -111,7 +111,12 @@ def contrast(images: Tensor, change: Tensor, _: Sampling) -> Tensor:
 
 
 def sharpness(images: Tensor, change: Tensor, _: Sampling) -> Tensor:
-    return enhance(images, tv.adjust_sharpness(images, 0.0), change)
+    # torchvision's version sends its kernel to the device, and so waits for a GPU.
+    wide, smooth = images.short(), images.clone()
+    rows = wide[..., :-2, :] + wide[..., 1:-1, :] + wide[..., 2:, :]
+    total = rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:] + 4 * wide[..., 1:-1, 1:-1]
+    smooth[..., 1:-1, 1:-1] = (total / 13).round_()
+    return enhance(images, smooth, change)
 
 
 def posterize(images: Tensor, bits: Tensor, _: Sampling) -> Tensor:

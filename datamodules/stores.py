@@ -1,6 +1,7 @@
 """Where a loader gets pixels: from the device, or streamed from files."""
 
 import logging
+import signal
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -84,6 +85,11 @@ class Chunks(Dataset):
         return torch.empty(0, *self.files.shape[1:], dtype=torch.uint8), torch.empty(0), failures
 
 
+def stop_quietly(worker: int) -> None:
+    """A worker ends without a traceback on KeyboardInterrupt only, not on a handler it inherits."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 class StreamedImages:
     """Files decoded by DataLoader workers, a few blocks ahead of the step."""
 
@@ -106,6 +112,7 @@ class StreamedImages:
             batch_size=None,
             num_workers=self.workers,
             prefetch_factor=4 if self.workers else None,
+            worker_init_fn=stop_quietly,
             pin_memory=self.device.type == "cuda",
             # Left alone, it would draw a seed from the global generator that dropout uses.
             generator=torch.Generator(),

@@ -65,16 +65,16 @@ def create_body(
 
 
 class WriteErrors:
-    """torch.save hides why a write failed, such as a full disk; this keeps the reason."""
+    """torch.save hides why a write failed, such as a full disk or a signal; this keeps the reason."""
 
     def __init__(self, file: Any) -> None:
         self.file, self.flush = file, file.flush
-        self.error: OSError | None = None
+        self.error: BaseException | None = None
 
     def write(self, data: bytes) -> int:
         try:
             return self.file.write(data)
-        except OSError as error:
+        except BaseException as error:
             self.error = error
             raise
 

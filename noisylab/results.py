@@ -119,6 +119,10 @@ class Results(Callback):
             write_csv(self.folder / SKIPPED, ("path", "reason"), skipped.items())
         if verdict := method.verdict():
             self.clean_probability = verdict.clean_probability.nanmean(0).cpu().numpy()
+            if lost := unreadable["train"]:
+                self.clean_probability[[path in lost for path in dataset.train.paths or ()]] = (
+                    np.nan
+                )
             write_transition(self.folder, dataset, verdict.transition)
             write_samples(
                 self.folder, dataset, self.clean_probability, verdict.suggested.cpu().numpy()

@@ -1,0 +1,227 @@
+"""`make bench`: each feature timed through the command line, on generated data.
+
+Sizes are CIFAR's on a GPU, and small enough for a few minutes on a CPU.
+"""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+from typing import Annotated
+
+import torch
+import typer
+
+from benchmarks import augmentation
+from benchmarks.common import NOISYLAB, header, line, timed, write_arrays, write_photos
+from noisylab.config.loading import read_yaml, to_yaml
+from noisylab.hardware import cores
+
+GPU = torch.cuda.is_available()
+HALF_SPLIT = (sys.executable, "-m", "benchmarks.half_split")
+
+
+def train(scratch, *overrides, command=NOISYLAB, env=None):
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    timing = timed(*command, "train", f"output_dir={folder}", *overrides, env=env)
+    return timing, json.loads((folder / "result.json").read_text())
+
+
+def epoch_row(scratch, title, data, overrides, plain=None, warmup=0):
+    """The median epoch after the first of its phase. A run's start and ending are not in it."""
+    epochs = warmup + (6 if GPU else 2)
+    source = ("data.name=folder", "data.holdout=0") if data.is_dir() else ("data.name=arrays",)
+    overrides = *source, f"data.root={data}", f"trainer.max_epochs={epochs}", *overrides.split()
+    timing, result = train(scratch, *overrides, command=HALF_SPLIT)
+    ours, beside = median(result["epoch_seconds"][warmup + 1 :]), ("", "")
+    if plain:
+        baseline = timed(
+            sys.executable,
+            "-m",
+            "benchmarks.plain",
+            plain[0],
+            data,
+            "--epochs",
+            3 if GPU else 2,
+            *plain[1:],
+        )
+        theirs = median(json.loads(baseline.output.splitlines()[-1])[1:])
+        beside = f"{theirs:.2f}", f"{theirs / ours:.1f}×"
+    line(
+        title,
+        f"{ours:.2f}",
+        *beside,
+        f"{timing.peak_gib:.1f}",
+        result["hardware"]["peak_gpu_gib"] or "",
+    )
+
+
+def epochs(scratch):
+    header("An epoch", "Seconds", "Plain PyTorch", "Speed-up", "GiB", "GPU GiB")
+    count = 50_000 if GPU else 2048
+    data = write_arrays(scratch / "standard.npz", count, count // 5)
+    epoch_row(
+        scratch,
+        f"Standard, crop + AutoAugment, {count:,} images",
+        data,
+        "augment=[crop,autoaugment]",
+        ["standard"],
+    )
+    epoch_row(scratch, "Standard, crop + AugMix", data, "augment=[crop,augmix]")
+    count = 50_000 if GPU else 256
+    data = write_arrays(scratch / "robust.npz", count, max(100, count // 5), classes=100)
+    headline = "--config dividemix_cutmix_autoaug.yaml method.warmup_epochs=1"
+    epoch_row(
+        scratch,
+        f"DivideMix + CutMix + AutoAugment, {count:,} images",
+        data,
+        headline,
+        ["dividemix"],
+        warmup=1,
+    )
+    epoch_row(
+        scratch,
+        f"Sieve, {count:,} images",
+        data,
+        "--config sieve.yaml method.warmup_epochs=1",
+        warmup=1,
+    )
+
+
+def photos(scratch):
+    header(
+        "An epoch of JPEG photos at 224 px",
+        "Seconds",
+        "Plain PyTorch",
+        "Speed-up",
+        "GiB",
+        "GPU GiB",
+    )
+    count, batch, root = (8000, 32, scratch / "photos") if GPU else (16, 4, scratch / "photos")
+    write_photos(root / "train", count)
+    write_photos(root / "test", max(5, count // 10), size=(300, 400))
+    common = "--config dividemix_cutmix_autoaug.yaml method.warmup_epochs=1"
+    common += f" model.name=resnet50 data.batch_size={batch} optimizer.lr=0.002"
+    epoch_row(
+        scratch,
+        f"DivideMix, ResNet-50, {count:,} streamed",
+        root,
+        f"{common} data.resident_gib=0",
+        ["dividemix", "--batch", batch],
+        warmup=1,
+    )
+    epoch_row(scratch, "The same, resident", root, f"{common} data.resident_gib=8", warmup=1)
+
+
+def command_row(title, timing):
+    line(title, f"{timing.seconds:.1f}", f"{timing.peak_gib:.2f}")
+
+
+def starts(scratch):
+    header("Command", "Seconds", "GiB")
+    command_row("--help", timed(*NOISYLAB, "--help"))
+    command_row("A config error", timed(*NOISYLAB, "train", "noise.rate=2", status=1))
+    command_row(
+        "Dry run of Table III",
+        timed(*NOISYLAB, "grid", "studies/table3.yaml", f"output_dir={scratch}/none", "--dry-run"),
+    )
+    data, cache = (
+        write_arrays(scratch / "start.npz", 50_000, 10),
+        {"TORCHINDUCTOR_CACHE_DIR": str(scratch / "compiled")},
+    )
+    one_step = (
+        "data.name=arrays",
+        f"data.root={data}",
+        "trainer.max_epochs=1",
+        "trainer.limit_train_batches=1",
+    )
+    for state in ("cold", "warm") if GPU else ("no",):
+        command_row(
+            f"A whole run of one step, 50,000 images, {state} compile cache",
+            train(scratch, *one_step, env=cache)[0],
+        )
+
+
+def studies(scratch):
+    header("Command", "Seconds", "GiB")
+    study, seconds = scratch / "study.yaml", []
+    for count in (4, 24):
+        base = {"extends": "demo.yaml", "trainer.max_epochs": 1, "data.subset": 64}
+        study.write_text(to_yaml({"base": base, "seeds": list(range(count))}))
+        timing = timed(
+            *NOISYLAB, "grid", study, f"output_dir={scratch}/grid{count}", "--per-device", 1
+        )
+        seconds.append(timing.seconds)
+    line(
+        "Grid: one more cell of one step, with offline W&B",
+        f"{(seconds[1] - seconds[0]) / 20:.2f}",
+        f"{timing.peak_gib:.2f}",
+    )
+
+    # One real run's files stand for all, stretched to 200 epochs.
+    sample = next((scratch / "grid4").rglob("result.json")).parent
+    settings, result = (
+        read_yaml(sample / "config.yaml"),
+        json.loads((sample / "result.json").read_text()),
+    )
+    names, row = (sample / "metrics.csv").read_text().splitlines()
+    for count in (10, 1000):
+        for number in range(count):
+            folder = scratch / f"report{count}/{number}"
+            folder.mkdir(parents=True)
+            shutil.copy(sample / "run.json", folder)
+            settings["seed"], settings["trainer"]["max_epochs"] = number, 200
+            settings["study"] |= {"row": f"row {number % 35}", "column": f"column {number % 8}"}
+            (folder / "config.yaml").write_text(json.dumps(settings))
+            (folder / "result.json").write_text(json.dumps(result | {"epochs": 200}))
+            (folder / "metrics.csv").write_text("\n".join([names, *[row] * 200]))
+        command_row(
+            f"Report over {count:,} runs", timed(*NOISYLAB, "report", scratch / f"report{count}")
+        )
+
+
+def own_images(scratch):
+    header("Command", "Seconds", "GiB")
+    for count in (50, 1000):
+        root, output = write_photos(scratch / f"own{count}", count), scratch / f"audit{count}"
+        command_row(
+            f"Audit of {count:,} photos", timed(*NOISYLAB, "audit", root, f"output_dir={output}")
+        )
+        command_row(f"Predict {count:,} photos", timed(*NOISYLAB, "predict", output, root))
+
+
+def scaling(scratch):
+    """At the images' own size, so that the network hides none of the audit's own growth."""
+    header("Command", "Seconds", "GiB")
+    for count in (10_000, 100_000):
+        data = write_arrays(scratch / "many.npz", count, 0)
+        options = (
+            "--method",
+            "features",
+            "model.input_size=32",
+            "noise.rate=0.2",
+            f"output_dir={scratch}/many{count}",
+        )
+        command_row(f"Audit of {count:,} 32-px images", timed(*NOISYLAB, "audit", data, *options))
+
+
+PARTS = {part.__name__: part for part in (starts, epochs, photos, studies, own_images, scaling)}
+PARTS["augmentation"] = lambda scratch: augmentation.main()
+
+
+def main(
+    parts: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(PARTS)}.")] = None,
+):
+    gpu = torch.cuda.get_device_name() if GPU else "No GPU"
+    print(f"{gpu}, {cores()} cores, torch {torch.__version__}")
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["NOISYLAB_CACHE"] = f"{scratch}/cache"
+        for part in parts or PARTS:
+            PARTS[part](Path(scratch))
+
+
+if __name__ == "__main__":
+    typer.run(main)
