@@ -9,7 +9,12 @@ import torch
 from pydantic import ValidationError
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint
-from pytorch_lightning.plugins.environments import SLURMEnvironment
+from pytorch_lightning.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
 
@@ -139,6 +144,16 @@ def precision_of(config: Config) -> str | int:
     return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
 
 
+def environment_for(several: bool) -> ClusterEnvironment | None:
+    """None leaves the choice to Lightning."""
+    if not several:
+        return LightningEnvironment()  # One process has no use for a scheduler's task counts.
+    if SLURMEnvironment.detect() and not TorchElasticEnvironment.detect():
+        # A requeued job starts the command again, which resumes from the run's own checkpoint.
+        return SLURMEnvironment(auto_requeue=False)
+    return None
+
+
 def create_trainer(config: Config, callbacks: Sequence[Callback]) -> Trainer:
     options = config.trainer.model_dump(exclude={"strategy", "enable_progress_bar"})
     # torchrun says how many processes it started, so the user need not say it twice.
@@ -154,15 +169,11 @@ def create_trainer(config: Config, callbacks: Sequence[Callback]) -> Trainer:
     if config.trainer.sync_batchnorm and not uses_cuda(config):
         raise UserError("trainer.sync_batchnorm needs CUDA GPUs.")
     options["precision"] = precision_of(config)
-    # SLURM's own requeue starts the command again, which resumes; Lightning's would not.
-    plugins: Any = (
-        [SLURMEnvironment(auto_requeue=False)] if several and SLURMEnvironment.detect() else None
-    )
     try:
         return Trainer(
             **options,
             strategy=SharedBatches() if several else "auto",
-            plugins=plugins,
+            plugins=environment_for(several),
             callbacks=list(callbacks),
             benchmark=not config.trainer.deterministic,
             logger=False,

@@ -7,10 +7,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rich.console import Console
+from rich.table import Table
 
 # Users' names must never be read as markup.
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 OWN_LOGGERS = ("noisylab", "datamodules", "lightning_modules")
+
+
+def show_table(table: Table) -> None:
+    """Folded to fit a terminal; a file or a pipe gets whole lines."""
+    if not console.is_terminal:
+        console.width = 400
+    console.print(table, soft_wrap=False)
 
 
 class ToConsole(logging.Handler):

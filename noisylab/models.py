@@ -65,7 +65,7 @@ def create_body(
 
 
 class WriteErrors:
-    """torch.save hides why a write failed, such as a full disk or a signal; this keeps the reason."""
+    """torch.save hides why a write failed, such as a full disk or a signal; this keeps it."""
 
     def __init__(self, file: Any) -> None:
         self.file, self.flush = file, file.flush

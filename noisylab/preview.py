@@ -67,7 +67,7 @@ def draw_noise(figure: SubFigure, config: Config, data: Prepared) -> None:
     shown = axes.imshow(
         counts / counts.sum(1, keepdims=True).clip(1), cmap="magma_r", vmin=0, vmax=1
     )
-    title = f"{config.noise.kind}: {data.realised_noise_rate:.1%} of labels wrong"
+    title = f"{config.noise.kind}\n{data.realised_noise_rate:.1%} of labels wrong"
     axes.set(xlabel="Given label", ylabel="True class", title=title)
     if len(classes) <= 20:
         axes.set_xticks(range(len(classes)), classes, rotation=90, parse_math=False)

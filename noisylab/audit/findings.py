@@ -13,7 +13,7 @@ from rich.table import Table
 from torch import Tensor
 
 from datamodules.dataset import Dataset, Split
-from noisylab.console import console
+from noisylab.console import show_table
 from noisylab.files import write_csv, write_json
 from noisylab.folder import FORMAT_VERSION, SKIPPED
 
@@ -115,12 +115,12 @@ class Findings:
         for line in summary["classes"][:SHOWN]:
             rate = "too few to judge" if (r := line["estimated_noise_rate"]) is None else f"{r:.1%}"
             classes.add_row(line["class"], str(line["images"]), str(line["flagged"]), rate)
-        console.print(classes, soft_wrap=False)
+        show_table(classes)
         if summary["confusions"]:
             confused = Table("Labelled as", "Looks like", "Images")
             for line in summary["confusions"][:5]:
                 confused.add_row(*map(str, line.values()))
-            console.print(confused, soft_wrap=False)
+            show_table(confused)
         if self.too_small.any():
             log.warning(
                 "%d class(es) with under %d training images were not judged.",

@@ -36,7 +36,7 @@ def read_yaml(path: Path) -> Settings:
         raise UserError(f"{path} is not UTF-8 text: save it as UTF-8.") from error
     except (yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
         raise UserError(f"{path} is not a valid YAML config: {error}") from error
-    if not isinstance(content, dict):
+    if not (content and isinstance(content, dict)):
         raise UserError(f"{path} must hold keys and values.")
     return {str(key): value for key, value in content.items()}
 

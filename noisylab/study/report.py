@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from noisylab.console import console
+from noisylab.console import console, show_table
 from noisylab.errors import UserError
 from noisylab.files import write_csv, write_text
 from noisylab.pages import render
@@ -44,7 +44,7 @@ def write_report(root: Path, output: Path | None = None) -> None:
     if not (tables := build_tables(root)):
         raise UserError(f"There are no runs with results under {root}.")
     for table in tables:
-        console.print(formats.for_terminal(table), soft_wrap=False)
+        show_table(formats.for_terminal(table))
         console.print("\n".join(formats.notes_under(table)) + "\n")
     output = output or root / "report"
     write_csv(output / "report.csv", formats.CSV_HEADER, formats.csv_rows(tables))

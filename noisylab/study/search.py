@@ -29,7 +29,7 @@ from noisylab.config.loading import Settings, merged, to_yaml
 from noisylab.config.presets import NUMERALS
 from noisylab.config.resolving import digest, recipe, resolve
 from noisylab.config.schema import Config, Entry
-from noisylab.console import console
+from noisylab.console import show_table
 from noisylab.data import facts_of
 from noisylab.errors import UserError
 from noisylab.faults import StopOnSignals
@@ -215,7 +215,7 @@ def write_outcome(folder: Path, settings: Settings, rows: list[tuple[Any, ...]])
     table = Table(*(name.replace("_", " ") for name in HEADER))
     for row in rows:
         table.add_row(*("" if cell is None else str(cell).replace('"', "") for cell in row))
-    console.print(table, soft_wrap=False)
+    show_table(table)
     write_csv(folder / "ranking.csv", HEADER, rows)
     ready = {key: value for key, value in settings.items() if key != "output_dir"}
     write_text(folder / "best.yaml", to_yaml(ready | {"augment": json.loads(rows[0][0])}))

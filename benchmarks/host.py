@@ -1,0 +1,62 @@
+"""What a graphed step costs the host, with the graph's kernels left out. It needs no GPU.
+
+A GPU is kept busy only if this stays under the time of its own step.
+"""
+
+import contextlib
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+from pytorch_lightning import Callback
+
+from benchmarks.common import header, line, write_arrays
+from lightning_modules import acceleration
+from noisylab.config.loading import load
+from noisylab.training import train
+
+
+class Done(Exception):
+    pass
+
+
+class Stopwatch(Callback):
+    def __init__(self):
+        self.marks = []
+
+    def on_train_batch_end(self, *_):
+        self.marks.append(time.thread_time())
+        if len(self.marks) == 500:
+            raise Done
+
+
+def main():
+    acceleration.capture = lambda work, device: (lambda: None, work())
+    acceleration.Engine.fastest = lambda *_: acceleration.Engine(graphs=True)
+    header("Method", "Host milliseconds a step")
+    with tempfile.TemporaryDirectory() as scratch:
+        data = write_arrays(Path(scratch, "data.npz"), 64 * 600, 10)
+        shared = [
+            "data.name=arrays",
+            f"data.root={data}",
+            "data.batch_size=64",
+            "augment=[crop,cutmix]",
+        ]
+        shared += ["trainer.accelerator=cpu", "wandb.mode=disabled"]
+        for method in ("standard", "sieve"):
+            watch = Stopwatch()
+            with contextlib.suppress(Done):
+                train(
+                    load(
+                        None, [*shared, f"method.name={method}", f"output_dir={scratch}/{method}"]
+                    ),
+                    [watch],
+                )
+            # The median leaves out the steps that begin a block, whose augmentation a GPU would do.
+            line(method, f"{1000 * median(b - a for a, b in pairwise(watch.marks)):.2f}")
+
+
+if __name__ == "__main__":
+    main()
