@@ -27,7 +27,7 @@ def cleanlab_scores(features, given, wrong, tuned):
     penalty = 1.0
     if tuned:
         search = LogisticRegressionCV(
-            Cs=np.logspace(-3, 0, 4), scoring="neg_log_loss", max_iter=300
+            Cs=np.logspace(-3, 0, 4), scoring="neg_log_loss", max_iter=1000
         )
         penalty = float(np.ravel(search.fit(features, given).C_)[0])
     model = LogisticRegression(C=penalty, max_iter=1000)
@@ -40,12 +40,18 @@ def cleanlab_scores(features, given, wrong, tuned):
 
 
 def scores(wrong, clean, flagged):
+    """AUROC and F1; or, where no label is wrong, the share flagged."""
     if not wrong.any():
-        return f"{flagged.mean():.1%} flagged"
-    return f"{roc_auc_score(wrong, -clean):.3f} / {f1_score(wrong, flagged):.3f}"
+        return [flagged.mean()]
+    return [roc_auc_score(wrong, -clean), f1_score(wrong, flagged)]
 
 
-def compare(title, path, overrides, scratch):
+def report(title, repeats):
+    columns = (np.mean(column, axis=0) for column in zip(*repeats, strict=True))
+    line(title, *(f"{c[0]:.1%}" if len(c) == 1 else f"{c[0]:.3f} / {c[1]:.3f}" for c in columns))
+
+
+def compare(path, overrides, scratch):
     settings = parse_overrides([*overrides, f"output_dir={tempfile.mkdtemp(dir=scratch)}"])
     findings = run_audit(path, settings, "features")
     config, data = load_run(merged(choose_settings(path, False), settings))
@@ -55,13 +61,12 @@ def compare(title, path, overrides, scratch):
     given = data.dataset.train.labels
     true = given if data.true_labels is None else data.true_labels
     wrong, small = given != true, np.isin(true, np.argsort(np.bincount(true))[:2])
-    line(
-        title,
-        f"{wrong.mean():.1%}",
-        f"{findings.summary['estimated_noise_rate']:.1%}",
+    return (
+        [wrong.mean()],
+        [findings.summary["estimated_noise_rate"]],
         scores(wrong, findings.clean, findings.flagged),
         *(cleanlab_scores(features, given, wrong, tuned) for tuned in (False, True)),
-        f"{findings.flagged[small & ~wrong].mean():.1%}",
+        [findings.flagged[small & ~wrong].mean()],
     )
 
 
@@ -96,7 +101,7 @@ def imbalanced(flowers, scratch):
     return scratch / "imbalanced.csv"
 
 
-def main(flowers: Path, root: Path, seed: int = 7):
+def main(flowers: Path, root: Path, seed: int = 7, repeats: int = 5):
     """FLOWERS holds class folders of photos; ROOT holds MNIST, CIFAR-10 and CIFAR-10N."""
     console.quiet = True
     header(
@@ -111,26 +116,26 @@ def main(flowers: Path, root: Path, seed: int = 7):
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
 
-        def noise(rate):
-            return (
-                [f"noise.rate={rate}", "noise.include_true_class=false", f"noise.seed={seed}"]
-                if rate
-                else []
-            )
+        def noise(rate, seed):
+            return [f"noise.rate={rate}", "noise.include_true_class=false", f"noise.seed={seed}"]
 
-        for rate in (0, 0.2, 0.4):
-            compare("Flowers", flowers, noise(rate), scratch)
-        for rate in (0, 0.2):
-            compare("Flowers, 10:1", imbalanced(flowers, scratch), noise(rate), scratch)
-        compare("MNIST", *subset(root, "mnist", scratch, seed, *noise(0.2)), scratch)
+        for title, path, rates in (
+            ("Flowers", flowers, (0.2, 0.4)),
+            ("Flowers, 10:1", imbalanced(flowers, scratch), (0.2,)),
+        ):
+            report(title, [compare(path, [], scratch)])
+            for rate in rates:
+                report(
+                    title, [compare(path, noise(rate, seed + n), scratch) for n in range(repeats)]
+                )
+        report(
+            "MNIST", [compare(*subset(root, "mnist", scratch, seed, *noise(0.2, seed)), scratch)]
+        )
         for variant in ("aggre_label", "worse_label"):
-            compare(
-                f"CIFAR-10N {variant}",
-                *subset(
-                    root, "cifar10", scratch, seed, "noise.kind=human", f"noise.variant={variant}"
-                ),
-                scratch,
+            human = subset(
+                root, "cifar10", scratch, seed, "noise.kind=human", f"noise.variant={variant}"
             )
+            report(f"CIFAR-10N {variant}", [compare(*human, scratch)])
 
 
 if __name__ == "__main__":

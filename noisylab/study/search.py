@@ -141,9 +141,10 @@ def ranking(study: optuna.Study) -> list[tuple[Any, ...]]:
 
 
 def open_study(folder: Path, identity: str) -> optuna.Study:
-    # Patient: a candidate that is still improving is never stopped, however far behind it is.
+    # Patient: a candidate that is still improving is never stopped, however far behind it is, and
+    # neither is one that only dips for a check or two.
     pruner = optuna.pruners.PatientPruner(
-        optuna.pruners.MedianPruner(n_startup_trials=2), patience=1
+        optuna.pruners.MedianPruner(n_startup_trials=2), patience=2
     )
     storage = optuna.storages.RDBStorage(f"sqlite:///{quote(str(folder / 'search.db'))}")
     study = optuna.create_study(
