@@ -157,6 +157,7 @@ OPERATIONS = {
     "flip": Operation(lambda images, *_: tv.horizontal_flip(images)),
 }
 SKIP = -1
+CPU_PIXELS = 256 * 32 * 32
 
 
 def apply_drawn(
@@ -172,6 +173,8 @@ def apply_drawn(
     `strength` is in [0, 1]; the uniform `coin` decides the sign of a signed magnitude.
     """
     result = images.clone()
+    # A GPU pays for each call, and a CPU for temporaries that outgrow its cache.
+    at_once = max(1, CPU_PIXELS // images.shape[2:].numel()) if images.is_cpu else len(images)
     for number, operation in enumerate(operations):
         rows = np.flatnonzero(choice == number)
         if not len(rows):
@@ -180,8 +183,10 @@ def apply_drawn(
         if operation.signed:
             magnitude = np.where(coin[rows] < 0.5, -magnitude, magnitude)
         index, magnitudes = send(rows, images), send(magnitude, images).view(-1, 1, 1, 1)
-        changed = operation.apply(images.index_select(0, index), magnitudes, sampling)
-        result.index_copy_(0, index, changed)
+        for part, own in zip(index.split(at_once), magnitudes.split(at_once), strict=True):
+            result.index_copy_(
+                0, part, operation.apply(images.index_select(0, part), own, sampling)
+            )
     return result
 
 

@@ -114,11 +114,13 @@ def check_against(config: Config, dataset: Dataset) -> None:
 
 def describe(config: Config, data: Prepared) -> None:
     dataset, noise = data.dataset, config.noise
-    tested = f"{len(dataset.test or ()):,} {'held-out' if data.held_out else 'test'}"
-    log.info(
-        f"Data: {config.data.name} from {dataset.origin}; {len(dataset.classes)} classes, "
-        f"{len(dataset.train):,} training and {tested} images."
-    )
+    words = {
+        "train": "training",
+        "val": "validation",
+        "test": "held-out" if data.held_out else "test",
+    }
+    sizes = ", ".join(f"{len(split):,} {words[name]}" for name, split in dataset.splits.items())
+    log.info(f"Data: {dataset.origin}; {len(dataset.classes)} classes; {sizes} images.")
     if data.realised_noise_rate is not None:
         nominal = "" if noise.rate is None else f", nominal rate {noise.rate:.1%}"
         log.info(
