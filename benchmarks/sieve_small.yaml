@@ -1,5 +1,6 @@
 # Sieve beside DivideMix on problems that a CPU can run. DivideMix's epochs cost over three times as
-# much, so it gets a third as many, which leaves it a little more time. Sieve's design was chosen on
+# much, so it gets a third as many, which leaves it a little more time, except on CIFAR-100, where
+# it keeps few labels: there, run it with trainer.max_epochs=18. Sieve's design was chosen on
 # seed 0 of the columns marked "tuned".
 base: {model.name: small_cnn, data.test_subset: 2000, wandb.mode: disabled}
 seeds: [1]

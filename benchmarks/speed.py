@@ -209,6 +209,7 @@ def scaling(scratch):
 
 
 PARTS = {part.__name__: part for part in (starts, epochs, photos, studies, own_images, scaling)}
+PARTS["host"] = lambda scratch: print(timed(sys.executable, "-m", "benchmarks.host").output)
 PARTS["augmentation"] = lambda scratch: augmentation.main()
 
 
