@@ -3,8 +3,6 @@
 import os
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +12,15 @@ from PIL import Image
 
 NOISYLAB = (sys.executable, "-c", "from noisylab.cli import main; main()")
 OFFLINE = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+# A child's peak memory starts from its parent's, so a small process stands in between.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:])
+seconds, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+print(f"\\n{seconds} {usage.ru_maxrss}", file=sys.stderr)
+sys.exit(status)
+"""
 
 
 class Timing(NamedTuple):
@@ -23,22 +30,13 @@ class Timing(NamedTuple):
 
 
 def timed(*command: object, status: int = 0, env: dict[str, str] | None = None) -> Timing:
-    with tempfile.TemporaryFile("w+") as output:
-        start = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, command)),
-            stdout=output,
-            stderr=output,
-            env=os.environ | OFFLINE | (env or {}),
-        )
-        _, ending, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(ending)
-        output.seek(0)
-        if process.returncode != status:
-            raise SystemExit(f"{command} failed:\n{output.read()}")
-        return Timing(
-            seconds, usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20), output.read()
-        )
+    launcher = [sys.executable, "-c", MEASURE, *map(str, command)]
+    environment = os.environ | OFFLINE | (env or {})
+    done = subprocess.run(launcher, capture_output=True, text=True, env=environment)
+    if done.returncode != status:
+        raise SystemExit(f"{command} failed:\n{done.stdout}{done.stderr}")
+    seconds, peak = map(float, done.stderr.splitlines()[-1].split())
+    return Timing(seconds, peak / (2**30 if sys.platform == "darwin" else 2**20), done.stdout)
 
 
 def line(*cells: object) -> None:
