@@ -81,6 +81,14 @@ class NoisyDataModule(LightningDataModule):
             name: torch.from_numpy(split.labels).to(device) for name, split in self.splits.items()
         }
 
+    def teardown(self, stage: str) -> None:
+        for store in self.stores.values():
+            if isinstance(store, StreamedImages):
+                store.close()
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.teardown("fit")
+
     def store(self, name: str, split: Split, device: torch.device) -> Store:
         if isinstance(split.images, ImageFiles):
             return StreamedImages(split.images, device, self.workers, self.unreadable[name])

@@ -51,38 +51,30 @@ class ResidentImages:
             yield Block(self.images.index_select(0, indices), indices)
 
 
-class Chunks(Dataset):
+class Chunk(NamedTuple):
+    rows: np.ndarray
+    spares: np.ndarray | None  # rows that may stand in for unreadable ones; None leaves those out
+
+
+class Decoder(Dataset):
     """What a worker does: decode and resize a few files."""
 
-    def __init__(self, files: ImageFiles, chunks: list[np.ndarray], substitute: bool) -> None:
-        self.files, self.chunks, self.substitute = files, chunks, substitute
+    def __init__(self, files: ImageFiles) -> None:
+        self.files = files
 
-    def __len__(self) -> int:
-        return len(self.chunks)
-
-    def __getitem__(self, number: int) -> tuple[Tensor, Tensor, dict[int, str]]:
-        rows = self.chunks[number]
+    def __getitem__(self, chunk: Chunk) -> tuple[Tensor, Tensor, dict[int, str]]:
+        rows, spares = chunk
         pixels, failures = self.files.read(rows)
         good = ~np.isin(rows, list(failures))
         order = np.flatnonzero(good)
-        if self.substitute and len(order):
-            # Ranks must take the same steps with the same shapes, so a neighbour stands in.
-            order = np.where(good, np.arange(len(rows)), np.resize(order, len(rows)))
-        elif self.substitute:
-            return self.elsewhere(rows, failures)
-        return torch.from_numpy(pixels[order]), torch.from_numpy(rows[order]), failures
-
-    def elsewhere(
-        self, rows: np.ndarray, failures: dict[int, str]
-    ) -> tuple[Tensor, Tensor, dict[int, str]]:
-        """A readable image of the same pass, for a chunk that has none of its own."""
-        for other in np.concatenate(self.chunks)[:, None]:
-            pixels, failed = self.files.read(other)
+        if spares is not None and not len(order):
+            pixels, failed = self.files.read(spares)
+            rows, order = spares, np.flatnonzero(~np.isin(spares, list(failed)))
             failures |= failed
-            if not failed:
-                pixels, other = pixels.repeat(len(rows), 0), other.repeat(len(rows))
-                return torch.from_numpy(pixels), torch.from_numpy(other), failures
-        return torch.empty(0, *self.files.shape[1:], dtype=torch.uint8), torch.empty(0), failures
+        if spares is not None and len(order):
+            # Ranks must take the same steps with the same shapes, so a neighbour stands in.
+            order = np.where(good, np.arange(len(good)), np.resize(order, len(good)))
+        return torch.from_numpy(pixels[order]), torch.from_numpy(rows[order]), failures
 
 
 def stop_quietly(worker: int) -> None:
@@ -100,24 +92,30 @@ class StreamedImages:
         workers: int,
         skipped: dict[str, str],
     ) -> None:
-        self.files, self.device, self.workers, self.skipped = files, device, workers, skipped
+        self.files, self.device, self.skipped = files, device, skipped
         self.shape = files.shape
         self.requested = 0
+        # The same workers serve every pass, since forking a large process is slow for both sides.
+        self.chunks: list[Chunk] = []
+        self.loader = DataLoader(
+            Decoder(files),
+            batch_size=None,
+            sampler=self.chunks,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            prefetch_factor=4 if workers else None,
+            worker_init_fn=stop_quietly,
+            pin_memory=device.type == "cuda",
+            # Left alone, it would draw a seed from the global generator that dropout uses.
+            generator=torch.Generator(),
+        )
 
     def blocks(self, requests: Sequence[np.ndarray], substitute: bool) -> Iterator[Block]:
         """A block per request. Unreadable images are left out, or with `substitute` replaced."""
         parts = [np.split(rows, range(CHUNK, len(rows), CHUNK)) for rows in requests]
-        loader = DataLoader(
-            Chunks(self.files, [chunk for part in parts for chunk in part], substitute),
-            batch_size=None,
-            num_workers=self.workers,
-            prefetch_factor=4 if self.workers else None,
-            worker_init_fn=stop_quietly,
-            pin_memory=self.device.type == "cuda",
-            # Left alone, it would draw a seed from the global generator that dropout uses.
-            generator=torch.Generator(),
-        )
-        decoded, overlap = iter(loader), self.device.type == "cuda"
+        spares = requests[0][:CHUNK] if substitute else None
+        self.chunks[:] = [Chunk(rows, spares) for part in parts for rows in part]
+        decoded, overlap = iter(self.loader), self.device.type == "cuda"
         for request, part in zip(requests, parts, strict=True):
             images, indices = [], []
             for pixels, rows, failures in islice(decoded, len(part)):
@@ -128,6 +126,10 @@ class StreamedImages:
             if substitute and sum(map(len, images)) < len(request):
                 check_losses(self.skipped, len(self.files), limit=0)
             yield Block(torch.cat(images).permute(0, 3, 1, 2).contiguous(), torch.cat(indices))
+
+    def close(self) -> None:
+        """End the workers now: left to the cycle collector, each one takes five seconds."""
+        vars(self).pop("loader", None)
 
     def report(self, failures: dict[int, str]) -> None:
         for row, reason in failures.items():

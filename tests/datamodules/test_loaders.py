@@ -1,13 +1,16 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
-from helpers import random_dataset
+from helpers import photo_folder, random_dataset
 
 from augment.registry import create
 from datamodules import loaders
 from datamodules.batch import Pass
 from datamodules.loaders import ScoringLoader, Shard, TrainLoader
-from datamodules.stores import ResidentImages
+from datamodules.sources import folder
+from datamodules.stores import ResidentImages, StreamedImages
 
 DATA = random_dataset(300).train
 STORE, LABELS = ResidentImages(DATA.images, torch.device("cpu")), torch.from_numpy(DATA.labels)
@@ -68,3 +71,16 @@ def test_scoring_meets_each_sample_once(world):
     rows = np.arange(4101) % 300
     ranks = [ScoringLoader(STORE, LABELS, rows, None, Shard(rank, world)) for rank in range(world)]
     assert sorted(torch.cat([b.indices for r in ranks for b in r]).tolist()) == sorted(rows)
+
+
+def test_streaming_workers_serve_pass_after_pass():
+    """Also after a pass is abandoned, and when a whole chunk is unreadable."""
+    files = folder.load(photo_folder("set", each=20), side=8, resident_gib=0).train.images
+    Path("set", files.paths[59]).write_bytes(b"junk")
+    store = StreamedImages(files, torch.device("cpu"), 1, {})
+    next(store.blocks([np.arange(50)] * 9, substitute=True))
+    requests = [np.array([7, 3]), np.array([59, 4]), np.array([59])]
+    for substitute, expected in ((True, [[7, 3], [4, 4], [7]]), (False, [[7, 3], [4], []])):
+        blocks = list(store.blocks(requests, substitute))
+        assert [block.indices.tolist() for block in blocks] == expected
+        assert np.array_equal(blocks[0].images.permute(0, 2, 3, 1), files.read(requests[0])[0])

@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 from pathlib import Path
 
 import numpy as np
@@ -117,6 +118,7 @@ def test_streamed_and_resident_images_train_alike(method):
         "output_dir=streamed",
     )
     assert_same_run("run", "streamed")
+    assert not multiprocessing.active_children()
 
 
 def test_clothing1m_protocol():
