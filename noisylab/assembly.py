@@ -32,7 +32,7 @@ from noisylab.config.presets import NUMERALS
 from noisylab.config.schema import Config, Entry, parts
 from noisylab.data import window_of
 from noisylab.errors import UserError, did_you_mean
-from noisylab.hardware import cores
+from noisylab.hardware import decoding_workers
 from noisylab.models import TrainedModel, create_body
 
 # Inside these methods, mixers draw as the method's recipe says unless their entry says otherwise.
@@ -127,7 +127,7 @@ def create_method(config: Config, dataset: Dataset, download: bool = True) -> Me
 def create_datamodule(config: Config, dataset: Dataset, processes: int = 1) -> NoisyDataModule:
     data, workers = config.data, config.data.workers
     if workers is None:
-        workers = min(16, max(1, cores() // processes - 1))
+        workers = decoding_workers(processes)
     window = window_of(config)
     return NoisyDataModule(dataset, data.batch_size, window, config.seed, workers, data.max_skipped)
 

@@ -46,7 +46,7 @@ def with_backbone(config: Config, data: Prepared) -> Config:
 
 def run_audit(path: Path, overrides: Settings, method: str = "auto") -> Findings:
     wanted = resolve(merged({"data": {"name": "folder"}, "method": {"name": "sieve"}}, overrides))
-    if wanted.trainer.devices not in (None, 1):
+    if not wanted.trainer.one_device:
         raise UserError(
             "An audit runs on one device. Train on several, then audit the run's folder."
         )

@@ -153,6 +153,10 @@ class Trainer(Section):
     deterministic: bool = False
     enable_progress_bar: bool = True
 
+    @property
+    def one_device(self) -> bool:
+        return self.devices in (None, 1) and self.num_nodes in (None, 1)
+
 
 class Wandb(Section):
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"

@@ -19,7 +19,7 @@ from datamodules.errors import DataError
 from noisylab.config.loading import Settings, merged
 from noisylab.console import ToConsole, logging_to
 from noisylab.errors import UserError
-from noisylab.hardware import cores
+from noisylab.hardware import cores, decoding_workers
 from noisylab.signals import Stopped
 from noisylab.study.cells import Cell
 
@@ -113,6 +113,10 @@ class Worker:
         self.pool = None
 
 
+def cpu_only(cells: Sequence[Cell]) -> bool:
+    return all(cell.config.trainer.accelerator == "cpu" for cell in cells)
+
+
 def visible_gpus() -> list[str]:
     import torch
 
@@ -123,15 +127,11 @@ def visible_gpus() -> list[str]:
 
 class LocalQueue:
     def __init__(self, cells: Sequence[Cell], per_device: int | None) -> None:
-        gpus = (
-            []
-            if all(cell.config.trainer.accelerator == "cpu" for cell in cells)
-            else visible_gpus()
-        )
+        gpus = [] if cpu_only(cells) else visible_gpus()
         slots = gpus * (per_device or 1) or [""] * (per_device or min(cores(), MOST_CPU_RUNS))
         slots = slots[: len(cells)]
         threads = max(1, cores() // len(slots))
-        self.shared = {"data": {"workers": max(1, min(16, threads - 1))}}
+        self.shared = {"data": {"workers": decoding_workers(len(slots))}}
         self.idle: SimpleQueue[Worker] = SimpleQueue()
         for gpu in slots:
             self.idle.put(Worker({"CUDA_VISIBLE_DEVICES": gpu, "OMP_NUM_THREADS": str(threads)}))
@@ -180,9 +180,8 @@ class Submitit:
     ) -> None:
         import submitit
 
-        on_cpu = all(cell.config.trainer.accelerator == "cpu" for cell in cells)
         usual = {"name": folder.name, "timeout_min": 240}
-        if cluster == "slurm" and not on_cpu:
+        if cluster == "slurm" and not cpu_only(cells):
             usual |= {"gpus_per_node": 1, "cpus_per_task": 4}
         try:
             executor = submitit.AutoExecutor(

@@ -66,7 +66,7 @@ class Estimate:
 def check_cells(cells: Sequence[Cell]) -> None:
     for cell in cells:
         config = cell.config
-        if config.trainer.devices not in (None, 1) or config.trainer.num_nodes not in (None, 1):
+        if not config.trainer.one_device:
             raise UserError(
                 "A grid gives each run one device and spreads the runs over all that are visible. "
                 "Leave out trainer.devices, and choose GPUs with CUDA_VISIBLE_DEVICES."

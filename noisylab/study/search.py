@@ -171,7 +171,7 @@ def run_search(
     """Each candidate trains on `share` of the training images, and is judged on the rest."""
     deadline = time.monotonic() + (math.inf if minutes is None else 60 * minutes)
     config, data = load_run(settings)
-    if config.trainer.devices not in (None, 1):
+    if not config.trainer.one_device:
         raise UserError("A search runs on one device; leave out trainer.devices.")
     train, held = data.dataset.train.hold_out(1 - share, generator(config.seed, 0, "search"))
     if not held:
