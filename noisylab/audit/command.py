@@ -81,6 +81,9 @@ def run_audit(path: Path, overrides: Settings, method: str = "auto") -> Findings
         judge = "frozen features" if judged is None else config.method.name
         if judged is None:
             judged, model = audit_features(config, data, device, skipped)
+        if data.held_out and data.dataset.test:
+            # A part that the run held out belongs to the user's training set.
+            judged.insert(1, replace(judged.pop(), name="train"))
         findings = Findings(data.dataset, judged, skipped)
         findings.write(folder, {"judge": judge, "model": config.model.name, **data.fingerprints})
         write_review(findings, folder)

@@ -45,7 +45,7 @@ class Judged:
 
 
 class Findings:
-    """All splits together. `order` lists the samples, most suspect first."""
+    """All splits together, training ones first. `order` lists the samples, most suspect first."""
 
     def __init__(self, dataset: Dataset, parts: list[Judged], skipped: dict[str, str]) -> None:
         self.dataset, self.parts, self.skipped = dataset, parts, skipped

@@ -58,8 +58,5 @@ def audit_run(
         )
         split, logits = readable(whole, *outputs, skipped)
         beliefs = posterior(logits.softmax(1), torch.from_numpy(split.labels), transition)
-        # A part that the run held out belongs to the user's training set.
-        judged.append(
-            Judged.of("train" if name == "test" and data.held_out else name, split, beliefs)
-        )
+        judged.append(Judged.of(name, split, beliefs))
     return judged

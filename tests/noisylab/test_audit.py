@@ -138,6 +138,20 @@ def test_reviewing_arrays_gives_a_label_file(cli, page):
     assert np.flatnonzero(corrected != images.labels).tolist() == [0, 1, 30, 31, 60, 61]
 
 
+def test_rows_that_a_run_held_out_are_reviewed_as_training_rows(cli, page):
+    train = folder.load(photo_folder("set", each=60, wrong=6), side=16).train
+    parts = {"train": train, "val": train.take(np.arange(10, 180, 20))}
+    keys = "images", "labels"
+    np.savez("set.npz", **{f"{n}_{k}": getattr(p, k) for n, p in parts.items() for k in keys})
+    own = "data.name=arrays", "data.root=set.npz", "data.holdout=0.3", "model.name=small_cnn"
+    run(*own, "method.name=sieve", "trainer.max_epochs=20", "augment=[crop]")
+    assert cli("audit", "run")[0] == 0
+    page.goto(Path("run/audit/review.html").resolve().as_uri())
+    exported = from_table(export(page), arrays.load(Path("set.npz")))
+    assert np.array_equal(exported, train.labels)
+    assert [row["split"] for row in rows_of("run/audit/issues.csv")].count("train") == 180
+
+
 def test_predict_prepares_images_as_the_run_did(cli):
     photo_folder("set/train", wrong=3)
     photo_folder("set/test", seed=1, wrong=2)
