@@ -25,6 +25,9 @@ AUGMENTATIONS = TRANSFORMS | MIXERS
 
 def create(name: str, defaults: dict[str, Any] | None = None, /, **parameters: Any) -> Any:
     """The named augmentation. `defaults` describe the data; it takes those that it can use."""
-    kind = resolve_name(AUGMENTATIONS[name])
+    return build(resolve_name(AUGMENTATIONS[name]), name, defaults, parameters)
+
+
+def build(kind: Any, name: str, defaults: dict[str, Any] | None, parameters: dict[str, Any]) -> Any:
     offered = (defaults or {}) | {"operation": name}
     return kind(**{key: offered[key] for key in offered.keys() & kind.model_fields} | parameters)

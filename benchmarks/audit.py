@@ -13,13 +13,13 @@ from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.model_selection import cross_val_predict
 
 from benchmarks.common import header, line
-from noisylab.assembly import create_network
 from noisylab.audit.choices import choose_settings
 from noisylab.audit.command import run_audit
 from noisylab.audit.features import extract
 from noisylab.config.loading import load, merged, parse_overrides
-from noisylab.console import console
-from noisylab.training import load_run
+from noisylab.output.console import console
+from noisylab.run.assembly import create_network
+from noisylab.run.training import load_run
 
 
 def cleanlab_scores(features, given, wrong, tuned):

@@ -11,8 +11,8 @@ from torchvision import transforms as T
 
 from augment.registry import TRANSFORMS, create
 from benchmarks.common import header, line, patterned
-from noisylab.hardware import cores
-from noisylab.predict import best_device
+from noisylab.models.predict import best_device
+from noisylab.run.hardware import cores
 
 PILLOW = {
     "crop": T.RandomCrop(32, 4),

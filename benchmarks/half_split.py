@@ -5,7 +5,7 @@ An epoch's cost follows the size of the labelled set, so a fair timing must fix 
 
 import numpy as np
 
-from lightning_modules import dividemix
+from lightning_modules.methods import dividemix
 from lightning_modules.selection import fit_mixture
 from noisylab.cli import main
 

@@ -15,7 +15,7 @@ from pytorch_lightning import Callback
 from benchmarks.common import header, line, write_arrays
 from lightning_modules import acceleration
 from noisylab.config.loading import load
-from noisylab.training import train
+from noisylab.run.training import train
 
 
 class Done(Exception):

@@ -8,7 +8,7 @@ import typer
 
 from datamodules.sources import mnist
 from noisylab.config.loading import load
-from noisylab.training import train
+from noisylab.run.training import train
 
 RUN = "data.name=arrays model.name=small_cnn trainer.max_epochs=30 noise.rate=0.5 noise.seed=1"
 

@@ -20,7 +20,7 @@ from torchvision import models
 from torchvision import transforms as T
 
 from lightning_modules.networks import preact_resnet18
-from noisylab.hardware import cores
+from noisylab.run.hardware import cores
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 

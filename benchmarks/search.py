@@ -10,9 +10,9 @@ import typer
 from benchmarks.common import header, line
 from noisylab.config.loading import load, merged
 from noisylab.config.resolving import resolve
-from noisylab.console import console
+from noisylab.output.console import console
+from noisylab.run.training import train
 from noisylab.study.search import run_search, usual_candidates
-from noisylab.training import train
 
 
 def main(overrides: Annotated[list[str], typer.Argument(help="key=value, as for training.")]):

@@ -18,7 +18,7 @@ import typer
 from benchmarks import augmentation
 from benchmarks.common import NOISYLAB, header, line, timed, write_arrays, write_photos
 from noisylab.config.loading import read_yaml, to_yaml
-from noisylab.hardware import cores
+from noisylab.run.hardware import cores
 
 GPU = torch.cuda.is_available()
 HALF_SPLIT = (sys.executable, "-m", "benchmarks.half_split")

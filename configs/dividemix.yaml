@@ -1,4 +1,4 @@
 # DivideMix as published.
 method:
   name: dividemix
-augment: [crop, flip, mixup]
+augment: [crop, auto_flip, mixup]

@@ -1,2 +1,2 @@
 extends: dividemix.yaml
-augment: [crop, flip, autoaugment, mixup]
+augment: [crop, auto_flip, autoaugment, mixup]

@@ -1,2 +1,2 @@
 extends: dividemix.yaml
-augment: [crop, flip, cutmix]
+augment: [crop, auto_flip, cutmix]

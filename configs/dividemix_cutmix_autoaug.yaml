@@ -1,3 +1,3 @@
 # The study's headline method.
 extends: dividemix.yaml
-augment: [crop, flip, autoaugment, cutmix]
+augment: [crop, auto_flip, autoaugment, cutmix]

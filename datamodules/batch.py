@@ -1,7 +1,9 @@
 """What a method asks the datamodule for, and what it gets."""
 
 import zlib
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 from torch import Tensor
@@ -14,7 +16,7 @@ def generator(seed: int, epoch: int, purpose: str) -> np.random.Generator:
 
 @dataclass(frozen=True)
 class Pass:
-    """One shuffled walk of one network over `labelled` training samples (None: all of them).
+    """One shuffled pass of one network over `labelled` training samples (None: all of them).
 
     Each of `views` names a transform and gives every sample one independently drawn image. With
     `chained`, later views start from the first one instead of the stored image. A batch also takes
@@ -39,12 +41,46 @@ class Batch:
     indices: Tensor
     unlabelled: Tensor | None = None  # views, like `views`
     network: int = 0
-    step: int = 0  # within the pass
+    step: int = 0  # within the pass; a loss is given neither this nor `share`
     full: bool = True  # False for a ragged batch
     share: float = 1.0  # this process's part of the global batch
     rows_to_mix: int = 0
     mix: tuple[Tensor, ...] = ()  # the plan, set by a mixing callback
+    scalars: dict[str, Tensor] = field(default_factory=dict)  # from `Method.scalars`
 
     @property
     def images(self) -> Tensor:
         return self.views[0]
+
+
+class TrainingData(Protocol):
+    """What a method may know of its data: images of any split, and the given training labels."""
+
+    num_classes: int
+    batch_size: int
+    given_labels: np.ndarray
+
+    @property
+    def labels(self) -> Tensor:
+        """`given_labels`, on the device."""
+
+    @property
+    def passes(self) -> Sequence[Pass]:
+        """Those of the current epoch."""
+
+    def set_passes(self, passes: Sequence[Pass]) -> None: ...
+
+    def size_of(self, split: str) -> int: ...
+
+    def has_view(self, name: str) -> bool:
+        """Whether any transform was given for the view."""
+
+    def balanced_sample(self, size: int | None, epoch: int, purpose: str) -> np.ndarray:
+        """Up to `size` training indices, an equal number at most from each given label."""
+
+    def scoring_batches(
+        self, split: str, indices: np.ndarray | None = None, view: str | None = None
+    ) -> Iterable[Batch]:
+        """A split's images, or some of them; unaugmented unless a `view` is named."""
+
+    def check_unreadable(self) -> None: ...

@@ -47,8 +47,8 @@ def cut(order: np.ndarray, size: int, smallest: int) -> list[np.ndarray]:
     return np.split(order, range(size, len(order) - smallest + 1, size))
 
 
-def to_window(images: Tensor, window: int | None) -> Tensor:
-    return images if window is None else center_crop(images, [window, window])
+def centre_cropped(images: Tensor, crop_size: int | None) -> Tensor:
+    return images if crop_size is None else center_crop(images, [crop_size, crop_size])
 
 
 @dataclass
@@ -60,38 +60,43 @@ class TrainLoader:
     passes: Sequence[Pass]
     transforms: Mapping[str, Sequence[Transform]]
     batch_size: int
-    window: int | None
+    crop_size: int | None
     shard: Shard
     seed: int
     # Asked when iteration starts: after a resume Lightning builds the loader an epoch early.
     epoch: Callable[[], int]
+    limit: float = 1.0  # of each pass: a whole number of batches, or a share of them
 
     def __len__(self) -> int:
-        return sum(len(self.batches(self.samples(walk), walk)) for walk in self.passes)
+        return sum(len(self.limited(self.batches(self.samples(own), own))) for own in self.passes)
+
+    def limited(self, batches: list[np.ndarray]) -> list[np.ndarray]:
+        whole = isinstance(self.limit, int)
+        return batches[: int(self.limit) if whole else max(1, int(self.limit * len(batches)))]
 
     def __iter__(self) -> Iterator[Batch]:
-        for number, walk in enumerate(self.passes):
-            yield from self.walk(walk, generator(self.seed, self.epoch(), f"pass {number}"))
+        for number, plan in enumerate(self.passes):
+            yield from self.run_pass(plan, generator(self.seed, self.epoch(), f"pass {number}"))
 
-    def samples(self, walk: Pass) -> np.ndarray:
-        return np.arange(len(self.labels)) if walk.labelled is None else walk.labelled
+    def samples(self, plan: Pass) -> np.ndarray:
+        return np.arange(len(self.labels)) if plan.labelled is None else plan.labelled
 
-    def batches(self, order: np.ndarray, walk: Pass) -> list[np.ndarray]:
-        return cut(order, self.batch_size * walk.batch_multiple, 2 * self.shard.world)
+    def batches(self, order: np.ndarray, plan: Pass) -> list[np.ndarray]:
+        return cut(order, self.batch_size * plan.batch_multiple, 2 * self.shard.world)
 
-    def walk(self, walk: Pass, draws: np.random.Generator) -> Iterator[Batch]:
-        labelled = self.batches(draws.permutation(self.samples(walk)), walk)
+    def run_pass(self, plan: Pass, draws: np.random.Generator) -> Iterator[Batch]:
+        labelled = self.limited(self.batches(draws.permutation(self.samples(plan)), plan))
         steps = [[rows] for rows in labelled]
-        if walk.unlabelled is not None:
+        if plan.unlabelled is not None:
             rounds = (
-                self.batches(draws.permutation(pool), walk) for pool in cycle([walk.unlabelled])
+                self.batches(draws.permutation(pool), plan) for pool in cycle([plan.unlabelled])
             )
             endless = (rows for batches in rounds for rows in batches)
             steps = [
                 list(pair) for pair in zip(labelled, islice(endless, len(labelled)), strict=True)
             ]
 
-        size = self.batch_size * walk.batch_multiple
+        size = self.batch_size * plan.batch_multiple
         _, height, width, _ = self.store.shape
         per_block = max(1, BLOCK_PIXELS // (height * width * size * len(steps[0])))
         starts = range(0, len(steps), per_block)
@@ -101,7 +106,7 @@ class TrainLoader:
 
         blocks = self.store.blocks(requests, substitute=True)
         for start, mask, (images, indices) in zip(starts, masks, blocks, strict=True):
-            views, labels = self.views(images, walk, SharedDraws(draws, mask)), self.labels[indices]
+            views, labels = self.views(images, plan, SharedDraws(draws, mask)), self.labels[indices]
             end = 0
             for number, step in enumerate(steps[start : start + per_block], start):
                 counts = [len(rows[self.shard.bounds(len(rows))]) for rows in step]
@@ -111,11 +116,11 @@ class TrainLoader:
                     labels=labels[first:middle],
                     indices=indices[first:middle],
                     unlabelled=views[:, middle:end].contiguous() if len(step) > 1 else None,
-                    network=walk.network,
+                    network=plan.network,
                     step=number,
                     full=all(len(rows) in (size, 0) for rows in step),
                     share=counts[0] / len(step[0]),
-                    rows_to_mix=walk.mixed_views * sum(counts),
+                    rows_to_mix=plan.mixed_views * sum(counts),
                 )
 
     def mine(self, rows: int) -> np.ndarray:
@@ -123,13 +128,13 @@ class TrainLoader:
         mask[self.shard.bounds(rows)] = True
         return mask
 
-    def views(self, images: Tensor, walk: Pass, draws: SharedDraws) -> Tensor:
+    def views(self, images: Tensor, plan: Pass, draws: SharedDraws) -> Tensor:
         views: list[Tensor] = []
-        for name in walk.views:
-            view = views[0] if walk.chained and views else images
+        for name in plan.views:
+            view = views[0] if plan.chained and views else images
             for transform in self.transforms.get(name, ()):
                 view = transform(view, draws)
-            views.append(to_window(view, self.window))
+            views.append(centre_cropped(view, self.crop_size))
         return torch.stack(views)
 
 
@@ -144,17 +149,19 @@ class ScoringLoader:
     store: Store
     labels: Tensor
     indices: np.ndarray
-    window: int | None
+    crop_size: int | None
     shard: Shard
     transforms: Sequence[Transform] = ()
     seed: int = 0
     epoch: int = 0
+    input_size: int | None = None
 
     def __post_init__(self) -> None:
         _, height, width, _ = self.store.shape
+        area = max(height * width, (self.input_size or 0) ** 2)
         # Large batches keep a GPU busy; small ones stay in a CPU's cache.
         pixels, fewest = (2000, 128) if self.labels.is_cuda else (250, 8)
-        self.size = min(MOST_SCORED, max(fewest, pixels * 32 * 32 // (height * width)))
+        self.size = min(MOST_SCORED, max(fewest, pixels * 32 * 32 // area))
         batches = np.split(self.indices, range(self.size, len(self.indices), self.size))
         self.requests = [rows for rows in batches[self.shard.rank :: self.shard.world] if len(rows)]
 
@@ -168,5 +175,5 @@ class ScoringLoader:
                 draws = generator(self.seed, self.epoch, f"scoring from {request[0]}")
                 for transform in self.transforms:
                     images = transform(images, draws)
-                views = to_window(images, self.window)[None].contiguous()
+                views = centre_cropped(images, self.crop_size)[None].contiguous()
                 yield Batch(views, self.labels[indices], indices, full=len(indices) == self.size)

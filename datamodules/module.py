@@ -1,41 +1,44 @@
 """The LightningDataModule for data whose training labels are partly wrong."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from pytorch_lightning import LightningDataModule, Trainer
+from torch import Tensor
 
-from datamodules.batch import Pass, generator
+from datamodules.batch import Batch, Pass, TrainingData, generator
 from datamodules.dataset import Dataset, Split
 from datamodules.errors import DataError
 from datamodules.images import ImageFiles
 from datamodules.loaders import ScoringLoader, Shard, TrainLoader, Transform
-from datamodules.stores import ResidentImages, Store, StreamedImages, check_losses
+from datamodules.stores import ResidentImages, Store, StreamedImages, check_skipped
 
 
 class NoisyDataModule(LightningDataModule):
     """Serves `dataset`, whose training labels are the given, possibly wrong, ones.
 
-    `batch_size` is global: processes share each batch. Stored images larger than `window` are
+    `batch_size` is global: processes share each batch. Stored images larger than `crop_size` are
     centre-cropped to it unless a transform has cropped them. `workers` decode streamed files.
+    `input_size` is the side that the network rescales images to, which sizes the scoring batches.
     """
 
     def __init__(
         self,
         dataset: Dataset,
         batch_size: int = 64,
-        window: int | None = None,
+        crop_size: int | None = None,
         seed: int = 0,
         workers: int = 0,
         max_skipped: float = 0.01,
+        input_size: int | None = None,
     ) -> None:
         super().__init__()
-        self.batch_size, self.window, self.seed = batch_size, window, seed
-        self.workers, self.max_skipped = workers, max_skipped
+        self.batch_size, self.crop_size, self.seed = batch_size, crop_size, seed
+        self.workers, self.max_skipped, self.input_size = workers, max_skipped, input_size
         self.num_classes = len(dataset.classes)
         self.splits = dataset.splits
         self.given_labels = dataset.train.labels
@@ -43,24 +46,13 @@ class NoisyDataModule(LightningDataModule):
         self.passes: Sequence[Pass] = [Pass()]
         self.unreadable: dict[str, dict[str, str]] = {name: {} for name in self.splits}
         self.stores: dict[str, Store] = {}
+        self.batch_limit: float = 1.0
+        self.training_data: TrainingData = TrainingView(self)
 
     def add_transform(self, view: str, transform: Transform) -> None:
         """Have `transform(images, generator)` applied to every block of the named view."""
         if transform not in self.transforms.setdefault(view, []):
             self.transforms[view].append(transform)
-
-    def set_split(self, passes: Sequence[Pass]) -> None:
-        """Say which samples each network trains on from the next epoch."""
-        self.passes = passes
-
-    def balanced_sample(self, size: int | None, epoch: int, purpose: str) -> np.ndarray:
-        """Up to `size` training indices, an equal number at most from each given label."""
-        if size is None:
-            return np.arange(len(self.given_labels))
-        order = generator(self.seed, epoch, purpose).permutation(len(self.given_labels))
-        labels, quota = self.given_labels[order], math.ceil(size / self.num_classes)
-        chosen = [np.flatnonzero(labels == label)[:quota] for label in range(self.num_classes)]
-        return np.sort(order[np.sort(np.concatenate(chosen))[:size]])
 
     @property
     def attached(self) -> Trainer:
@@ -75,6 +67,9 @@ class NoisyDataModule(LightningDataModule):
         check_batch_size(self.batch_size, len(self.given_labels), self.shard.world)
         # A split's size, and so the number of batches, changes from epoch to epoch.
         self.attached.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
+        # Lightning's own limit would cut the epoch short, and with it every pass but the first.
+        if (limit := self.attached.limit_train_batches) != 1 or isinstance(limit, int):
+            self.batch_limit, self.attached.limit_train_batches = limit, 1.0
         device = self.attached.strategy.root_device
         self.stores = {name: self.store(name, split, device) for name, split in self.splits.items()}
         self.labels = {
@@ -101,25 +96,11 @@ class NoisyDataModule(LightningDataModule):
             self.passes,
             self.transforms,
             self.batch_size,
-            self.window,
+            self.crop_size,
             self.shard,
             self.seed,
             epoch=lambda: self.attached.current_epoch,
-        )
-
-    def scoring_loader(
-        self, split: str, indices: np.ndarray | None = None, view: str | None = None
-    ) -> ScoringLoader:
-        """The images of a split, or of some of its rows; unaugmented unless a `view` is named."""
-        return ScoringLoader(
-            self.stores[split],
-            self.labels[split],
-            np.arange(len(self.splits[split])) if indices is None else indices,
-            self.window,
-            self.shard,
-            self.transforms.get(view, ()) if view else (),
-            self.seed,
-            self.attached.current_epoch,
+            limit=self.batch_limit,
         )
 
     def transfer_batch_to_device(
@@ -138,10 +119,10 @@ class NoisyDataModule(LightningDataModule):
                     store.skipped.update(skipped)
                 seen = min(len(store.files), sum(requested for _, requested in found))
                 if seen:
-                    check_losses(store.skipped, seen, self.max_skipped)
+                    check_skipped(store.skipped, seen, self.max_skipped)
 
     def state_dict(self) -> dict[str, Any]:
-        # Counted as read by rank zero, so that a resumed run judges its losses against as many.
+        # Counted as read by rank zero, so that a resumed run judges its skipped images against as many.
         streamed = {n: s for n, s in self.stores.items() if isinstance(s, StreamedImages)}
         requested = {name: store.requested * self.shard.world for name, store in streamed.items()}
         return {"unreadable": self.unreadable, "requested": requested}
@@ -151,6 +132,60 @@ class NoisyDataModule(LightningDataModule):
             if isinstance(store, StreamedImages):
                 store.skipped.update(state_dict["unreadable"][name])
                 store.requested = state_dict["requested"].get(name, 0) // self.shard.world
+
+
+class TrainingView:
+    """The datamodule as `TrainingData`, which leaves out the labels of validation and test."""
+
+    def __init__(self, module: NoisyDataModule) -> None:
+        self._module = module
+        self.num_classes, self.batch_size = module.num_classes, module.batch_size
+        self.given_labels = module.given_labels
+
+    @property
+    def labels(self) -> Tensor:
+        return self._module.labels["train"]
+
+    @property
+    def passes(self) -> Sequence[Pass]:
+        return self._module.passes
+
+    def set_passes(self, passes: Sequence[Pass]) -> None:
+        self._module.passes = passes
+
+    def size_of(self, split: str) -> int:
+        return len(self._module.splits[split])
+
+    def has_view(self, name: str) -> bool:
+        return name in self._module.transforms
+
+    def balanced_sample(self, size: int | None, epoch: int, purpose: str) -> np.ndarray:
+        if size is None:
+            return np.arange(len(self.given_labels))
+        order = generator(self._module.seed, epoch, purpose).permutation(len(self.given_labels))
+        labels, quota = self.given_labels[order], math.ceil(size / self.num_classes)
+        chosen = [np.flatnonzero(labels == label)[:quota] for label in range(self.num_classes)]
+        return np.sort(order[np.sort(np.concatenate(chosen))[:size]])
+
+    def scoring_batches(
+        self, split: str, indices: np.ndarray | None = None, view: str | None = None
+    ) -> Iterator[Batch]:
+        module = self._module
+        yield from ScoringLoader(
+            module.stores[split],
+            self.labels if split == "train" else torch.full_like(module.labels[split], -1),
+            np.arange(self.size_of(split)) if indices is None else indices,
+            module.crop_size,
+            module.shard,
+            module.transforms.get(view, ()) if view else (),
+            module.seed,
+            module.attached.current_epoch,
+            module.input_size,
+        )
+        self.check_unreadable()
+
+    def check_unreadable(self) -> None:
+        self._module.check_unreadable()
 
 
 def check_batch_size(batch_size: int, samples: int, processes: int) -> None:

@@ -28,7 +28,7 @@ def send(indices: np.ndarray, device: torch.device) -> Tensor:
     return (tensor.pin_memory() if overlap else tensor).to(device, non_blocking=overlap)
 
 
-def check_losses(skipped: dict[str, str], total: int, limit: float) -> None:
+def check_skipped(skipped: dict[str, str], total: int, limit: float) -> None:
     """Stop if more than the share `limit` of `total` images could not be used."""
     if len(skipped) > limit * total:
         reasons = [f"{where}: {why}" for where, why in skipped.items()]
@@ -124,7 +124,7 @@ class StreamedImages:
                 indices.append(rows.to(self.device, non_blocking=overlap))
             self.requested += len(request)
             if substitute and sum(map(len, images)) < len(request):
-                check_losses(self.skipped, len(self.files), limit=0)
+                check_skipped(self.skipped, len(self.files), limit=0)
             yield Block(torch.cat(images).permute(0, 3, 1, 2).contiguous(), torch.cat(indices))
 
     def close(self) -> None:

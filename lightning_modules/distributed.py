@@ -12,13 +12,17 @@ class SharedBatches(DDPStrategy):
     """Lightning's DDP without the module wrapper.
 
     The wrapper expects every weight in every backward pass, where a method trains one network at a
-    time, and it cannot see into a CUDA graph. Methods average gradients themselves instead.
+    time, and it cannot see into a CUDA graph. The step averages gradients itself instead.
     """
+
+    def _get_process_group_backend(self) -> str:
+        # Windows has no NCCL, which Lightning would choose for any GPU.
+        return super()._get_process_group_backend() if dist.is_nccl_available() else "gloo"
 
     def configure_ddp(self) -> None:
         assert self.model is not None
-        for tensor in self.model.state_dict().values():
-            tensor.copy_(from_first(tensor.contiguous()))
+        for tensor in (*self.model.parameters(), *self.model.buffers()):
+            tensor.data.copy_(from_first(tensor.data.contiguous()))
 
 
 def processes() -> int:
@@ -46,7 +50,30 @@ def average(tensors: Sequence[Tensor], share: float) -> None:
             tensor.copy_(part.view(tensor.shape))
 
 
-def average_statistics(module: nn.Module) -> None:
-    """Give every process the mean of BatchNorm's running statistics."""
-    running = [buffer for name, buffer in module.named_buffers() if ".running_" in name]
-    average(running, 1 / processes())
+class SharedBuffers:
+    """Passes on what each process writes into a module's buffers during a pass.
+
+    A value that one process changed, such as a sample's row, reaches the others as it is. A value
+    that several changed, such as BatchNorm's running mean, becomes their mean.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        several = processes() > 1
+        self.before = {name: b.clone() for name, b in module.named_buffers()} if several else {}
+
+    def merge(self) -> None:
+        if not self.before:
+            return
+        buffers = {name: self.module.get_buffer(name) for name in self.before}
+        # Double precision holds every count and float32 exactly, and one exchange serves them all.
+        old, new = (
+            torch.cat([tensor.flatten().double() for tensor in side.values()])
+            for side in (self.before, buffers)
+        )
+        written = ~torch.isclose(old, new, rtol=0, atol=0, equal_nan=True)
+        total, writers = summed(torch.stack([new.where(written, 0), written.double()]))
+        merged = torch.where(writers > 0, total / writers, old)
+        parts = merged.split([buffer.numel() for buffer in buffers.values()])
+        for buffer, part in zip(buffers.values(), parts, strict=True):
+            buffer.copy_(part.view(buffer.shape))

@@ -18,15 +18,23 @@ def accuracy(logits: Tensor, labels: Tensor) -> float:
     return 100 * int(counts[0]) / len(labels)
 
 
+def labels_of(method: Method, split: str) -> Tensor:
+    return method.trainer.datamodule.labels[split]  # type: ignore[attr-defined]
+
+
+def has_split(method: Method, split: str) -> bool:
+    return split in method.trainer.datamodule.splits  # type: ignore[attr-defined]
+
+
 def score(method: Method, split: str) -> tuple[float, list[float]]:
     """The accuracy of the summed logits, and of each network alone."""
     rows, logits = method.predict(split)
-    labels = method.data.labels[split][rows]
+    labels = labels_of(method, split)[rows]
     return accuracy(logits.sum(0), labels), [accuracy(own, labels) for own in logits]
 
 
 class Evaluate(Callback):
-    """Records `test_acc` and `val_acc` after each epoch.
+    """Logs `test_acc` and `val_acc` after each epoch.
 
     With a validation set, each network keeps its best weights on it. When training ends, those are
     put back into the method and tested once, which gives `selected_acc`.
@@ -38,20 +46,21 @@ class Evaluate(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, method: LightningModule) -> None:
         assert isinstance(method, Method)
-        if "val" in method.data.splits:
+        method.loop.end_passes()
+        if has_split(method, "val"):
             together, alone = score(method, "val")
-            method.record({"val_acc": together})
+            method.log("val_acc", together)
             for number, network in enumerate(method.deployed):
                 if number not in self.best or alone[number] > self.best[number]["accuracy"]:
                     weights = copy.deepcopy(network.state_dict())
                     self.best[number] = {"accuracy": alone[number], "weights": weights}
-        if "test" in method.data.splits:
-            method.record({"test_acc": score(method, "test")[0]})
+        if has_split(method, "test"):
+            method.log("test_acc", score(method, "test")[0])
 
     def select(self, method: Method) -> None:
         for number, best in self.best.items():
             method.deployed[number].load_state_dict(best["weights"])
-        if self.best and "test" in method.data.splits:
+        if self.best and has_split(method, "test"):
             self.selected_acc = score(method, "test")[0]
 
     def on_train_end(self, trainer: Trainer, method: LightningModule) -> None:

@@ -16,11 +16,6 @@ def as_probabilities(labels: Tensor, classes: int) -> Tensor:
     return (labels[:, None] == torch.arange(classes, device=labels.device)).float()
 
 
-def soft_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    """Targets need not sum to 1: a row's mass is its weight."""
-    return -(targets * logits.log_softmax(1)).sum(1).mean()
-
-
 def negative_entropy(logits: Tensor) -> Tensor:
     """The confidence penalty of Pereyra et al., 2017."""
     return (logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()
@@ -36,3 +31,8 @@ def jensen_shannon(logits: Tensor) -> Tensor:
     """AugMix's consistency loss, from logits shaped (view, sample, class)."""
     log_mean = logits.softmax(2).mean(0).clamp(1e-7, 1).log()
     return (logits.softmax(2) * (logits.log_softmax(2) - log_mean)).sum(2).mean()
+
+
+def reverse_cross_entropy(logits: Tensor, targets: Tensor, log_zero: float) -> Tensor:
+    """−Σ p log y, with log 0 taken to be `log_zero` (Wang et al., 2019)."""
+    return -log_zero * (1 - (targets * logits.softmax(1)).sum(1)).mean()

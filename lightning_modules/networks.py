@@ -56,15 +56,28 @@ def head(width: int, classes: int) -> list[nn.Module]:
     return [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, classes)]
 
 
-def resnet18(channels: int, classes: int, stem: str = "imagenet") -> nn.Module:
-    """He et al., 2016. The `cifar` stem is 3 × 3 and keeps the resolution."""
-    network = torchvision.models.resnet18(num_classes=classes)
+def with_stem(network: nn.Module, channels: int, stem: str) -> nn.Module:
+    """The `cifar` stem is 3 × 3 and keeps the resolution."""
     if stem == "cifar":
-        network.conv1, network.maxpool = conv3x3(channels, 64), nn.Identity()
+        conv, network.maxpool = conv3x3(channels, 64), nn.Identity()
     else:
-        network.conv1 = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False)
-    nn.init.kaiming_normal_(network.conv1.weight, mode="fan_out", nonlinearity="relu")
+        conv = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False)
+    nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
+    network.conv1 = conv
     return network
+
+
+def resnet18(channels: int, classes: int, stem: str = "imagenet") -> nn.Module:
+    """He et al., 2016."""
+    return with_stem(torchvision.models.resnet18(num_classes=classes), channels, stem)
+
+
+def cifar_resnet34(channels: int, classes: int) -> nn.Module:
+    return with_stem(torchvision.models.resnet34(num_classes=classes), channels, "cifar")
+
+
+def cifar_resnet50(channels: int, classes: int) -> nn.Module:
+    return with_stem(torchvision.models.resnet50(num_classes=classes), channels, "cifar")
 
 
 class PreActBlock(nn.Module):

@@ -16,6 +16,8 @@ def did_you_mean(word: str, options: Iterable[str]) -> str:
     nearest = get_close_matches(word, options, n=1, cutoff=0.5)
     if nearest:
         return f"Did you mean {nearest[0]}?"
+    if not options:
+        return "Name your own as file.py:Name or package.module:Name."
     return f"Choose from {', '.join(options[:MOST_LISTED])}{', ..' * (len(options) > MOST_LISTED)}."
 
 

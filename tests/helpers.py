@@ -17,7 +17,7 @@ from torch import nn
 from datamodules.dataset import Dataset, Split
 from lightning_modules.networks import Classifier, small_cnn
 from noisylab.config.loading import load
-from noisylab.training import train
+from noisylab.run.training import train
 
 ROOT = Path(__file__).parents[1]
 QUICK = ["data.name=digits", "data.subset=301", "data.batch_size=32", "trainer.max_epochs=4"]

@@ -10,8 +10,8 @@ from helpers import run
 from pytorch_lightning import Callback
 from torch import nn
 
-from lightning_modules import dividemix
 from lightning_modules.evaluation import score
+from lightning_modules.methods import dividemix
 from lightning_modules.registry import NETWORKS
 from lightning_modules.selection import Mixture
 

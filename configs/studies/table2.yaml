@@ -1,6 +1,9 @@
 # Table II of Pereira, Carneiro and Cordeiro (2022).
 extends: augmentations.yaml
 rows:
+  # The study did not use equalize, posterize, solarize, contrast, autocontrast or brightness on MNIST.
+  all basic transformations:
+    augment: [crop, flip, rotate, translate_x, translate_y, shear_x, shear_y, invert, sharpness]
   random invert: {augment: [invert]}
   random sharpness: {augment: [sharpness]}
 columns:

@@ -9,7 +9,7 @@ import numpy as np
 from datamodules.dataset import Dataset, Split
 from datamodules.errors import DataError
 from datamodules.images import ImageFiles, PackedPaths
-from datamodules.stores import check_losses
+from datamodules.stores import check_skipped
 
 WHERE = "Its authors give access on request: https://github.com/Cysu/noisy_label"
 LISTS = {
@@ -53,7 +53,7 @@ def load(root: Path, side: int = 256, max_skipped: float = 0.01) -> Dataset:
             else:
                 kept.append(key)
                 labels.append(label)
-        check_losses(lost, len(keys), max_skipped)
+        check_skipped(lost, len(keys), max_skipped)
         if not kept:
             raise DataError(f"{texts / key_list} lists no usable image.")
         splits[name] = Split.of(

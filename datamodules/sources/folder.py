@@ -12,7 +12,7 @@ from datamodules.dataset import Dataset, Split, fingerprint
 from datamodules.errors import DataError, first_few
 from datamodules.images import ImageFiles, PackedPaths
 from datamodules.sources.listing import Listing, list_images
-from datamodules.stores import check_losses
+from datamodules.stores import check_skipped
 
 
 def load(
@@ -21,7 +21,7 @@ def load(
     listing = list_images(root)
     folder, entries, skipped = listing.folder, listing.entries, dict(listing.skipped)
     total = len(entries) + len(skipped)
-    check_losses(skipped, total, max_skipped)
+    check_skipped(skipped, total, max_skipped)
     classes = sorted({entry.label for entry in entries})
     if len(classes) < 2:
         raise DataError(f"Training needs at least two classes; {root} has {classes}.")
@@ -39,7 +39,7 @@ def load(
         whole, stamp = replace(whole, images=pixels), ""
         usable[list(failures)] = False
         skipped |= {entries[row].path: reason for row, reason in failures.items()}
-        check_losses(skipped, total, max_skipped)
+        check_skipped(skipped, total, max_skipped)
 
     names = np.array([entry.split for entry in entries])
     train, test, val = (

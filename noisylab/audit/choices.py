@@ -9,9 +9,10 @@ from PIL import Image
 
 from datamodules.sources import arrays
 from datamodules.sources.listing import list_images
-from noisylab.config.loading import Settings, nested
-from noisylab.data import LARGEST_PADDED
+from noisylab.config.loading import SHIPPED, Settings, nested, read_config
+from noisylab.run.data import LARGEST_PADDED
 
+FINE_TUNING = SHIPPED / "sieve.yaml"
 BACKBONE = "resnet18.a1_in1k"
 # On a CPU: the size worked at, for sets of up to so many images.
 CPU_SIZES = ((5000, 224), (20_000, 160), (math.inf, 128))
@@ -42,7 +43,7 @@ def choose_settings(path: Path, on_gpu: bool) -> Settings:
         "data.root": str(path),
         "data.holdout": 0,  # Every label is to be judged.
         "model.name": BACKBONE,
-        "method.name": "sieve",
+        "method.name": read_config(FINE_TUNING)["method"]["name"],
         "trainer.max_epochs": min(40, max(8, IMAGES_SEEN // max(1, count))),
         "wandb.mode": "disabled",
     }

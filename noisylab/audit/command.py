@@ -12,14 +12,19 @@ from noisylab.audit.findings import ISSUES, REVIEW, SUMMARY, Findings
 from noisylab.audit.review import write_review
 from noisylab.audit.trained import audit_run
 from noisylab.config.loading import Settings, merged
-from noisylab.config.resolving import digest, recipe, resolve
+from noisylab.config.recipe import recipe
+from noisylab.config.resolving import validated
 from noisylab.config.schema import Config, Model
-from noisylab.data import LARGEST_PADDED, Prepared, describe
 from noisylab.errors import UserError
-from noisylab.folder import IDENTITY, MODEL, RESULT, SKIPPED, RunFolder, locked
-from noisylab.models import load_model, pretrained_statistics
-from noisylab.predict import best_device
-from noisylab.training import load_run, run
+from noisylab.models import load_model
+from noisylab.models.networks import pretrained_statistics
+from noisylab.models.predict import best_device
+from noisylab.output.formats import IDENTITY, MODEL, RESULT, SKIPPED
+from noisylab.plugins import refuse_untrusted
+from noisylab.run.code import plugins_in
+from noisylab.run.data import LARGEST_PADDED, Prepared, describe
+from noisylab.run.folder import RunFolder, locked
+from noisylab.run.training import load_in_default_folder, load_run, run
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +49,10 @@ def with_backbone(config: Config, data: Prepared) -> Config:
     return config.model_copy(update={"model": model, "data": section})
 
 
-def run_audit(path: Path, overrides: Settings, method: str = "auto") -> Findings:
-    wanted = resolve(merged({"data": {"name": "folder"}, "method": {"name": "sieve"}}, overrides))
+def run_audit(
+    path: Path, overrides: Settings, method: str = "auto", trust_code: bool = False
+) -> Findings:
+    wanted = validated(overrides)
     if not wanted.trainer.one_device:
         raise UserError(
             "An audit runs on one device. Train on several, then audit the run's folder."
@@ -54,14 +61,19 @@ def run_audit(path: Path, overrides: Settings, method: str = "auto") -> Findings
     finished, saved = RunFolder(path), RunFolder(path).settings()
     if saved and not finished.versioned(RESULT):
         raise UserError(f"The run in {path} has not finished.")
-    config, data = load_run(
-        merged(saved or choose_settings(path, device.type == "cuda"), overrides)
-    )
+    refuse_untrusted(plugins_in(saved or {}), path, trust_code)
+    settings = merged(saved or choose_settings(path, device.type == "cuda"), overrides)
+    if saved or wanted.output_dir:
+        config, data = load_run(settings)
+        folder = Path(wanted.output_dir or path / "audit").expanduser()
+    else:
+        config, data, folder = load_in_default_folder(
+            settings,
+            f"audit-{path.resolve().stem}",
+            lambda config, data: [recipe(config.settings()), data.fingerprints, method],
+        )
     if saved:
         finished.check(config, data.fingerprints)
-    experiment = digest([recipe(config.settings()), data.fingerprints, method])
-    usual = path / "audit" if saved else f"runs/audit-{path.resolve().stem}-{experiment}"
-    folder = Path(wanted.output_dir or usual).expanduser()
     claim(folder)
 
     with locked(folder):
@@ -73,9 +85,9 @@ def run_audit(path: Path, overrides: Settings, method: str = "auto") -> Findings
         elif method == "finetune" or (method == "auto" and device.type == "cuda"):
             finished = RunFolder(folder / "run")
             # The model handed over is the last one: no label outside the training set chooses it.
-            run(config, replace(data, dataset=replace(data.dataset, val=None)), finished, ())
+            run(config, replace(data, dataset=replace(data.dataset, val=None)), finished)
             judged = audit_run(finished, data, device, skipped)
-            model = load_model(finished.path)
+            model = load_model(finished.path, trust_code=True)
         else:
             describe(config, data)
         judge = "frozen features" if judged is None else config.method.name

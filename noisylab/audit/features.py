@@ -12,20 +12,20 @@ from torch import Tensor, nn
 
 from datamodules.cache import cached
 from datamodules.dataset import Split, fingerprint
-from datamodules.loaders import to_window
-from datamodules.stores import check_losses
+from datamodules.loaders import centre_cropped
+from datamodules.stores import check_skipped
 from lightning_modules.networks import Classifier
 from lightning_modules.posterior import posterior
-from noisylab.assembly import create_network, deployable
 from noisylab.audit.findings import Judged
 from noisylab.audit.probe import fit_probe
-from noisylab.config.resolving import digest
+from noisylab.config.recipe import digest
 from noisylab.config.schema import Config
-from noisylab.console import console
-from noisylab.data import Prepared, window_of
 from noisylab.errors import UserError
 from noisylab.models import TrainedModel
-from noisylab.predict import outputs_for
+from noisylab.models.predict import outputs_for
+from noisylab.output.console import console
+from noisylab.run.assembly import create_network, deployable
+from noisylab.run.data import Prepared, crop_size_of
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def extract(
     network: Classifier, config: Config, data: Prepared, name: str, device: torch.device
 ) -> tuple[Tensor, dict[int, str]]:
     """What the network's last linear layer is given, for every image of a split."""
-    split, window = data.dataset.splits[name], window_of(config)
+    split, window = data.dataset.splits[name], crop_size_of(config)
     body: Any = network.body
 
     def compute() -> dict[str, np.ndarray]:
@@ -61,7 +61,7 @@ def extract(
             task = bar.add_task("", total=len(split))
 
             def features_of(images: Tensor) -> Tensor:
-                network(to_window(images, window))
+                network(centre_cropped(images, window))
                 bar.advance(task, len(images))
                 return seen.pop()
 
@@ -98,7 +98,7 @@ def audit_features(
         name: readable(split, *extract(network, config, data, name, device), skipped)
         for name, split in dataset.splits.items()
     }
-    check_losses(
+    check_skipped(
         skipped,
         len(skipped) + sum(len(split) for split, _ in parts.values()),
         config.data.max_skipped,

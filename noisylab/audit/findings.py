@@ -13,9 +13,9 @@ from rich.table import Table
 from torch import Tensor
 
 from datamodules.dataset import Dataset, Split
-from noisylab.console import show_table
-from noisylab.files import write_csv, write_json
-from noisylab.folder import FORMAT_VERSION, SKIPPED
+from noisylab.output.console import show_table
+from noisylab.output.files import write_csv, write_json
+from noisylab.output.formats import FORMAT_VERSION, SKIPPED
 
 log = logging.getLogger(__name__)
 SUMMARY, ISSUES, REVIEW = "audit.json", "issues.csv", "review.html"

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import cross_entropy, normalize
 
 from datamodules.batch import generator
-from lightning_modules.losses import as_probabilities, soft_cross_entropy
+from lightning_modules.losses import as_probabilities
 from lightning_modules.posterior import TINY, estimate_noise, normalised, posterior
 
 FOLDS = 5
@@ -20,7 +20,7 @@ PENALTIES = (3000, 1000, 300, 100, 30, 10, 3)
 NEIGHBOURS = 10
 # Neighbours are sought among at most this many samples, which keeps the time linear.
 POOL = 10_000
-# No class is ruled out by ten votes.
+# Added to each class's share of the votes, so that ten neighbours cannot rule a class out.
 VOTE_FLOOR = 0.02
 # Held-out predictions memorise nothing, so most of a class can stand for it. That matters where
 # people made the labels: they seldom mistake the most typical images.
@@ -47,7 +47,7 @@ def fit(start: Tensor, inputs: Tensor, targets: Tensor, penalty: float) -> Tenso
     def loss() -> Tensor:
         optimizer.zero_grad()
         ridge = penalty / (2 * len(inputs)) * weights[:-1].square().sum()
-        value = soft_cross_entropy(inputs @ weights, targets) + ridge
+        value = cross_entropy(inputs @ weights, targets) + ridge
         value.backward()
         return value
 
@@ -78,7 +78,7 @@ class CrossValidation:
         """Weaken the penalty for as long as held-out labels become likelier."""
         losses: dict[float, float] = {}
         for penalty in PENALTIES:
-            losses[penalty] = float(soft_cross_entropy(self.logits(targets, penalty), targets))
+            losses[penalty] = float(cross_entropy(self.logits(targets, penalty), targets))
             if losses[penalty] > min(losses.values()):
                 break
         return min(losses, key=losses.__getitem__)

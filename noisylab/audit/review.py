@@ -9,9 +9,9 @@ from PIL import Image
 
 from datamodules.images import pixels_of
 from noisylab.audit.findings import REVIEW, Findings
-from noisylab.config.resolving import digest
-from noisylab.files import write_text
-from noisylab.pages import render
+from noisylab.config.recipe import digest
+from noisylab.output.files import write_text
+from noisylab.output.pages import render
 
 MOST_SUSPECTS = 5000
 NEAR_MISSES = 50  # the most suspect labels that were not flagged

@@ -3,16 +3,17 @@
 import numpy as np
 import torch
 
-from datamodules.loaders import to_window
+from datamodules.loaders import centre_cropped
 from datamodules.noise import transition_counts
 from datamodules.tables import read_table
 from lightning_modules.posterior import normalised, posterior
 from noisylab.audit.features import readable
 from noisylab.audit.findings import Judged
-from noisylab.data import Prepared
-from noisylab.folder import RESULT, SAMPLES, SKIPPED, RunFolder
 from noisylab.models import load_model
-from noisylab.predict import outputs_for
+from noisylab.models.predict import outputs_for
+from noisylab.output.formats import RESULT, SAMPLES, SKIPPED
+from noisylab.run.data import Prepared
+from noisylab.run.folder import RunFolder
 
 
 def verdict_of(run: RunFolder, data: Prepared, skipped: dict[str, str]) -> Judged | None:
@@ -46,12 +47,12 @@ def audit_run(
     judged, dataset = [verdict], data.dataset
     if dataset.trusted:
         return judged  # A benchmark's test labels are not in question.
-    model = load_model(run.path).to(device)
+    model = load_model(run.path, trust_code=True).to(device)
     counts = transition_counts(verdict.suggested, verdict.split.labels, len(dataset.classes))
     transition = normalised(torch.from_numpy(counts) + 0.1 + torch.eye(len(counts)))
     for name, whole in list(dataset.splits.items())[1:]:
         outputs = outputs_for(
-            lambda x: model(to_window(x, model.window)),
+            lambda x: model(centre_cropped(x, model.window)),
             whole.images,
             device,
             model.model.input_size,

@@ -1,1 +1,1 @@
-"""From files and overrides to a complete, checked config. Nothing here imports torch."""
+"""From files and overrides to a complete, checked config. Only a method imports torch."""

@@ -1,124 +1,153 @@
-"""Settings and presets together as a checked config, and what makes two configs one experiment."""
+"""Settings and presets together as a complete, checked config."""
 
-import hashlib
-import json
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import ValidationError
 
-from datamodules.registry import NOISES
+from augment.registry import TRANSFORMS
+from lightning_modules.registry import METHODS
+from noisylab import plugins
 from noisylab.config import presets
+from noisylab.config.checks import (
+    NETWORK_KEYS,
+    SCHEDULE_KEYS,
+    check_augment,
+    check_data,
+    check_model,
+    check_noise,
+    check_optimizer,
+)
+from noisylab.config.data_presets import NOT_YET_LOADED, DataSummary, preset_of
 from noisylab.config.loading import Settings, flattened, merged, nested
-from noisylab.config.presets import Facts
-from noisylab.config.schema import METHOD_SECTIONS, Config, parts
+from noisylab.config.schema import Config, Method, check_entries, noise_kind
 from noisylab.errors import UserError, did_you_mean
 
-# These say where and how a run is carried out, not what it is.
-CIRCUMSTANCES = (
-    *("name", "output_dir", "accelerate", "checkpoint_seconds", "wandb.", "noise.path"),
-    *("data.root", "data.workers", "data.max_skipped", "trainer.accelerator", "trainer.devices"),
-    *("trainer.num_nodes", "trainer.strategy", "trainer.precision", "trainer.sync_batchnorm"),
-    *("trainer.deterministic", "trainer.enable_progress_bar", "study"),
-)
+
+def draft_of(settings: Settings) -> tuple[Config, Settings]:
+    """The config before its method has a say, and the presets so far. This imports no method."""
+    chosen = nested(presets.data_choices(validated(settings)))
+    chosen = merged(chosen, nested(presets.noise_choices(validated(merged(chosen, settings)))))
+    draft = validated(merged(chosen, settings))
+    check_noise(draft)
+    check_data(draft)
+    return draft, chosen
 
 
-def resolve(settings: Settings, facts: Facts | None = None) -> Config:
-    """`facts` describe a user's own data; without them, presets that need them are provisional."""
-    chosen: Settings = {}
-    config = validated(settings)
-    facts = facts or presets.KNOWN.get(config.data.name, presets.UNSEEN)
-    for stage in presets.STAGES:
-        chosen = merged(chosen, nested(stage(config, facts)))
-        config = validated(merged(chosen, settings))
-    config = presets.with_mixer(config)
+def resolve(settings: Settings, summary: DataSummary | None = None) -> Config:
+    """`summary` describes loaded data; without it, presets that need one are provisional."""
+    draft, common = draft_of(settings)
+    summary = summary or preset_of(draft.data.name).summary or NOT_YET_LOADED
+    method = method_class(draft.method.name)
+    own: Settings = {}
+    # A method's presets may choose the network and the length, and depend on both in turn.
+    for _ in range(2):
+        model = nested(presets.model_choices(validated(merged(common, own, settings)), summary))
+        draft = validated(merged(common, own, {"model": model["model"]}, settings))
+        own = nested(method.presets(presets.problem_of(draft, summary)))
+    own = without_other_schedules(own, settings)
+    chosen = merged(common, model, own)
+    chosen = merged(chosen, nested(presets.schedule_choices(validated(merged(chosen, settings)))))
+    config = validated(merged(chosen, settings))
     check_noise(config)
-    check_method(config)
+    config.method = with_options(config, method)
+    config.augment = presets.with_mixer(presets.flips_resolved(config, config.augment), method)
+    check_model(config)
+    check_augment(config, method)
+    check_optimizer(config)
     return config
+
+
+def without_other_schedules(chosen: Settings, settings: Settings) -> Settings:
+    """A user who picks another schedule or optimiser does not inherit the details of the preset's."""
+    optimizer, wanted = dict(chosen.get("optimizer", {})), settings.get("optimizer", {})
+    if wanted.get("schedule", optimizer.get("schedule")) != optimizer.get("schedule"):
+        schedule = wanted["schedule"]
+        optimizer = {
+            k: v for k, v in optimizer.items() if schedule in SCHEDULE_KEYS.get(k, [schedule])
+        }
+    if wanted.get("name", "sgd") != "sgd" or wanted.get("momentum") == 0:
+        optimizer.pop("nesterov", None)
+    return chosen | {"optimizer": optimizer}
+
+
+def method_class(name: str) -> Any:
+    from lightning_modules import method
+
+    kind = plugins.load(name, METHODS)
+    if not (isinstance(kind, type) and issubclass(kind, method.Method)):
+        raise UserError(
+            f"method.name: {name} is not a subclass of lightning_modules.method.Method."
+        )
+    return kind
+
+
+def with_options(config: Config, method: Any) -> Method:
+    """The method's section with every option checked and present."""
+    name, fields = config.method.name, method.Options.model_fields
+    for key in config.method.options.keys() - fields.keys():
+        hint = did_you_mean(key, fields) if fields else "It has none."
+        raise UserError(f"method.{key} is not a setting of the {name} method. {hint}")
+    try:
+        options = method.Options(**config.method.options).model_dump(mode="json")
+    except ValidationError as error:
+        raise explained(error, ["method"], ()) from error
+    for key, entries in options.items():
+        if key.endswith("_augment") and entries is not None:
+            try:
+                options[key] = presets.flips_resolved(config, check_entries(entries, TRANSFORMS))
+            except ValueError as error:
+                raise UserError(f"method.{key}: {error}") from error
+    return Method(name=name, **options)
 
 
 def validated(settings: Settings) -> Config:
     try:
         return Config.model_validate(settings)
     except ValidationError as error:
-        problems = dict(map(explained, reversed(error.errors())))
-        raise UserError("\n".join(reversed(problems.values()))) from error
+        raise explained(error, [], applicable_keys(error, settings)) from error
 
 
-def valid_keys() -> list[str]:
-    methods = [f"method.{key}" for kind in METHOD_SECTIONS.values() for key in kind.model_fields]
-    return [*flattened(Config().settings()), *Config.model_fields, *methods]
+def applicable_keys(error: ValidationError, settings: Settings) -> list[str]:
+    """The keys worth suggesting: none of another method, network or kind of noise."""
+    if all(problem["type"] != "extra_forbidden" for problem in error.errors()):
+        return []
+    flat, usual = flattened(settings), flattened(Config().settings())
+    kind = str(flat.get("noise.kind", usual["noise.kind"]))
+    if "noise.kind" in flat:
+        options = ("kind", "seed", *noise_kind(kind).options)
+        usual = {k: v for k, v in usual.items() if k[:6] != "noise." or k[6:] in options}
+    for key, network in NETWORK_KEYS.items():
+        if flat.get("model.name", network) != network:
+            del usual[f"model.{key}"]
+    try:
+        fields = method_class(
+            str(flat.get("method.name", usual["method.name"]))
+        ).Options.model_fields
+    except (UserError, ValueError):
+        fields = {}
+    return [*usual, *Config.model_fields, *(f"method.{key}" for key in fields)]
 
 
-def explained(error: Any) -> tuple[str, str]:
-    """The key at fault, and a sentence about it."""
-    path = [str(part) for part in error["loc"]]
-    method = path.pop(1) if path[0] == "method" and len(path) > 1 else None
-    key = ".".join(path[:2])
-    if error["type"] == "extra_forbidden" and key in valid_keys():
-        return key, f"{key} is not a setting of the {method} method."
-    if error["type"] == "extra_forbidden":
-        keys = valid_keys()
-        elsewhere = [other for other in keys if other.endswith(f".{path[-1]}")]
-        hint = f"Did you mean {elsewhere[0]}?" if elsewhere else did_you_mean(key, keys)
-        return key, f"Unknown key {key}. {hint}"
-    if error["type"] == "value_error":
-        return key, f"{key}: {error['ctx']['error']}"
-    if error["type"] == "model_type":
-        return key, f"{key} is a section: write {key}.KEY=VALUE instead."
-    return key, f"{key}: {error['msg'].replace('Input', 'it', 1)}, not {error['input']!r}."
-
-
-def check_noise(config: Config) -> None:
-    noise, kind = config.noise, NOISES[config.noise.kind]
-    if kind.only_for and config.data.name not in kind.only_for:
-        raise UserError(
-            f"noise.kind={noise.kind} is defined for {' and '.join(kind.only_for)}, not for "
-            f"{config.data.name}. For a class map of your own, use noise.kind=matrix and noise.map."
-        )
-    given = noise.model_dump(exclude={"kind", "seed"}, exclude_none=True)
-    if noise.kind == "none" and noise.rate == 0:
-        noise.rate = None
-        del given["rate"]
-    for key in given.keys() - kind.options:
-        raise UserError(f"noise.{key} has no effect with noise.kind={noise.kind}; leave it out.")
-    if noise.kind == "matrix":
-        if given.keys() not in ({"matrix"}, {"map", "rate"}):
-            raise UserError("noise.kind=matrix needs noise.matrix alone, or noise.map and a rate.")
-    elif missing := sorted(kind.options - given.keys()):
-        raise UserError(f"noise.kind={noise.kind} needs noise.{missing[0]}.")
-
-
-def check_method(config: Config) -> None:
-    model, entries = config.model, [parts(entry) for entry in config.augment]
-    for key, network in (("stem", "resnet18"), ("final_norm", "preact_resnet18")):
-        if getattr(model, key) is not None and model.name != network:
-            raise UserError(f"model.{key} is a setting of {network}, not of {model.name}.")
-    if model.pretrained and (
-        model.name in ("preact_resnet18", "small_cnn") or model.stem == "cifar"
-    ):
-        raise UserError(f"This {model.name} has no pretrained weights; name a timm model instead.")
-    if config.method.name != "standard" and any(options.get("jsd") for _, options in entries):
-        raise UserError("AugMix's consistency loss (jsd) is for method.name=standard only.")
-    if config.data.size is not None and config.data.name not in ("folder", "clothing1m"):
-        raise UserError(f"data.size is for image files; {config.data.name} keeps its own size.")
-    if config.data.size is None and config.data.name in ("folder", "clothing1m"):
-        raise UserError("data.size needs a value: image files are brought to one size.")
-
-
-def recipe(settings: Settings) -> Settings:
-    """The dotted keys of resolved settings that can change a run's result."""
-    return {k: v for k, v in flattened(settings).items() if not k.startswith(CIRCUMSTANCES)}
-
-
-def differences(old: Settings, new: Settings) -> dict[str, tuple[Any, Any]]:
-    pairs = {key: (old.get(key), new.get(key)) for key in old | new}
-    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
-
-
-def digest(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]
-
-
-def unseeded(settings: Settings) -> Settings:
-    """What the repeats of one experiment share."""
-    return {k: v for k, v in recipe(settings).items() if k not in ("seed", "noise.seed")}
+def explained(error: ValidationError, section: list[str], keys: Collection[str]) -> UserError:
+    """One sentence for each key at fault."""
+    sentences: dict[str, str] = {}
+    for problem in error.errors():
+        path = [*section, *map(str, problem["loc"])]
+        key = ".".join(path[:2])
+        if problem["type"] == "extra_forbidden":
+            elsewhere = [other for other in keys if other.endswith(f".{path[-1]}")]
+            hint = f"Did you mean {elsewhere[0]}?" if elsewhere else did_you_mean(key, keys)
+            sentence = f"Unknown key {key}. {hint}"
+        elif problem["type"] == "value_error":
+            sentence = f"{key}: {problem['ctx']['error']}"
+        elif problem["type"] == "model_type":
+            sentence = f"{key} is a section: write {key}.KEY=VALUE instead."
+        elif problem["type"] == "missing":
+            sentence = f"{key} needs a value."
+        else:
+            sentence = (
+                f"{key}: {problem['msg'].replace('Input', 'it', 1)}, not {problem['input']!r}."
+            )
+        sentences.setdefault(key, sentence)
+    return UserError("\n".join(sentences.values()))

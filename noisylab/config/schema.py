@@ -16,45 +16,60 @@ from pydantic import (
     field_validator,
 )
 
-from augment.registry import AUGMENTATIONS, MIXERS, TRANSFORMS
-from datamodules.registry import NOISES, SOURCES
+from augment.registry import AUGMENTATIONS, MIXERS
+from datamodules.registry import NOISES, SOURCES, NoiseKind
+from lightning_modules.options import Entry, Share
+from lightning_modules.registry import DEFAULT_METHOD, METHODS
 from noisylab.errors import did_you_mean
+from noisylab.output.formats import FORMAT_VERSION
+from noisylab.plugins import is_plugin
 
-Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Entry = str | dict[str, dict[str, Any]]
+# In a list of augmentations: `flip` where `data.mirror` is true, and nothing elsewhere.
+AUTO_FLIP = "auto_flip"
+LOGGERS = {
+    "tensorboard": "pytorch_lightning.loggers:TensorBoardLogger",
+    "csv": "pytorch_lightning.loggers:CSVLogger",
+}
 
 
 def known(name: str, options: Collection[str]) -> str:
-    if name not in options:
+    if name not in options and not is_plugin(name):
         raise ValueError(f"{name!r} is unknown. {did_you_mean(name, options)}")
     return name
 
 
+def name_in(registry: Collection[str]) -> AfterValidator:
+    return AfterValidator(lambda name: known(name, registry))
+
+
+def noise_kind(name: str) -> NoiseKind:
+    return NOISES.get(name, NoiseKind(name, ("rate", "options")))
+
+
 def parts(entry: Entry) -> tuple[str, dict[str, Any]]:
-    """An augmentation's name and its parameters."""
+    """The name and the parameters of an augmentation, a callback or a logger."""
     return (entry, {}) if isinstance(entry, str) else next(iter(entry.items()))
 
 
-def entries_of(options: Collection[str]) -> BeforeValidator:
-    def check(entries: Any) -> Any:
-        example = "such as [crop,{cutout: {size: 8}}]"
-        if not isinstance(entries, list):
-            raise ValueError(f"it must be a list, {example}.")
-        for entry in entries:
-            single = isinstance(entry, dict) and len(entry) == 1
-            if not (isinstance(entry, str) or (single and isinstance(parts(entry)[1], dict))):
-                raise ValueError(f"{entry!r} is not a name or a name with parameters, {example}.")
-            name = str(parts(entry)[0])
-            if name in MIXERS and name not in options:
-                raise ValueError(f"{name} mixes labels, so it belongs in `augment` only.")
+def check_entries(entries: Any, options: Collection[str]) -> Any:
+    example = "such as [crop,{cutout: {size: 8}}]"
+    if not isinstance(entries, list):
+        raise ValueError(f"it must be a list, {example}.")
+    for entry in entries:
+        single = isinstance(entry, dict) and len(entry) == 1
+        if not (isinstance(entry, str) or (single and isinstance(parts(entry)[1], dict))):
+            raise ValueError(f"{entry!r} is not a name or a name with parameters, {example}.")
+        name = str(parts(entry)[0])
+        if name in MIXERS and name not in options:
+            raise ValueError(f"{name} mixes labels, so it belongs in `augment` only.")
+        if entry != AUTO_FLIP or "flip" not in options:
             known(name, options)
-        return entries
-
-    return BeforeValidator(check)
+    return entries
 
 
-Transforms = Annotated[list[Entry], entries_of(TRANSFORMS)]
+def entries_of(options: Collection[str]) -> BeforeValidator:
+    return BeforeValidator(lambda entries: check_entries(entries, options))
 
 
 class Section(BaseModel):
@@ -62,7 +77,7 @@ class Section(BaseModel):
 
 
 class Data(Section):
-    name: Annotated[str, AfterValidator(lambda name: known(name, SOURCES))] = "cifar10"
+    name: Annotated[str, name_in(SOURCES)] = "cifar10"
     root: str = "data"
     batch_size: Annotated[int, Field(ge=2)] = 64
     subset: Annotated[int, Field(ge=2)] | None = None
@@ -74,10 +89,12 @@ class Data(Section):
     workers: NonNegativeInt | None = None
     max_skipped: Share = 0.01
     resident_gib: NonNegativeFloat = 2.0
+    mirror: bool = False
+    options: dict[str, Any] | None = None
 
 
 class Noise(Section):
-    kind: Annotated[str, AfterValidator(lambda name: known(name, NOISES))] = "symmetric"
+    kind: Annotated[str, name_in(NOISES)] = "symmetric"
     seed: Seed = 0
     rate: Share | None = None
     include_true_class: bool | None = None
@@ -85,6 +102,7 @@ class Noise(Section):
     variant: str | None = None
     matrix: list[list[float]] | None = None
     map: dict[str, str] | None = None
+    options: dict[str, Any] | None = None
 
 
 class Model(Section):
@@ -93,52 +111,34 @@ class Model(Section):
     stem: Literal["imagenet", "cifar"] | None = None
     final_norm: bool | None = None
     input_size: Annotated[int, Field(ge=8, le=2048)] | None = None
+    options: dict[str, Any] | None = None
 
 
-class Standard(Section):
-    name: Literal["standard"] = "standard"
-    epoch_samples: Annotated[int, Field(ge=2)] | None = None
+class Method(Section):
+    """The other keys are the method's `Options`, which `resolve` checks."""
 
+    model_config = ConfigDict(extra="allow")
+    name: Annotated[str, name_in(METHODS)] = DEFAULT_METHOD
 
-class DivideMix(Section):
-    name: Literal["dividemix"]
-    warmup_epochs: NonNegativeInt = 10
-    lambda_u: NonNegativeFloat = 25
-    threshold: Share = 0.5
-    temperature: Annotated[float, Field(ge=0.1)] = 0.5
-    alpha: PositiveFloat = 4
-    rampup_epochs: PositiveFloat = 16
-    confidence_penalty: bool = False
-    loss_history: PositiveInt = 1
-    prior: Literal["uniform", "labels", "none"] | list[NonNegativeFloat] = "uniform"
-    train_unlabelled: bool = True
-    epoch_samples: Annotated[int, Field(ge=2)] | None = None
-    scored_samples: Annotated[int, Field(ge=2)] | None = None
-    warmup_augment: Transforms = []
-    target_augment: Transforms | None = None
-
-
-class Sieve(Section):
-    name: Literal["sieve"]
-    warmup_epochs: PositiveInt = 10
-    confidence: Share = 0.8
-    warmup_augment: Transforms = []
-
-
-METHOD_SECTIONS: dict[str, type[Section]] = {
-    "standard": Standard,
-    "dividemix": DivideMix,
-    "sieve": Sieve,
-}
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
 
 
 class Optimizer(Section):
+    name: Literal["sgd", "adam", "adamw"] = "sgd"
     lr: PositiveFloat = 0.02
-    momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     weight_decay: NonNegativeFloat = 5e-4
     nesterov: bool = False
-    schedule: Literal["step", "constant", "cosine"] = "step"
-    drop_epoch: NonNegativeInt | None = None
+    schedule: Literal["step", "constant", "cosine", "linear"] = "step"
+    drop_epoch: NonNegativeInt | Annotated[list[NonNegativeInt], Field(min_length=1)] | None = None
+    drop_factor: Annotated[float, Field(ge=1)] = 10
+    warmup: Annotated[float, Field(ge=0, lt=1)] = 0.03
+    min_lr: NonNegativeFloat = 0
+    restart_epochs: PositiveInt | None = None
+    clip_norm: PositiveFloat | None = None
+    final_momentum: Annotated[float, Field(gt=0, lt=1)] | None = None
 
 
 class Trainer(Section):
@@ -152,6 +152,8 @@ class Trainer(Section):
     sync_batchnorm: bool = False
     deterministic: bool = False
     enable_progress_bar: bool = True
+    callbacks: Annotated[list[Entry], entries_of(())] = []
+    loggers: Annotated[list[Entry], entries_of(LOGGERS)] = []
 
     @property
     def one_device(self) -> bool:
@@ -179,14 +181,16 @@ class Study(Section):
 
 class Config(Section):
     name: str = "run"
+    version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
     output_dir: str | None = None
     seed: Seed = 0
     accelerate: bool = True
     checkpoint_seconds: NonNegativeFloat = 30
+    on_code_change: Literal["stop", "restart", "continue"] = "stop"
     data: Data = Data()
     noise: Noise = Noise()
     model: Model = Model()
-    method: Annotated[Standard | DivideMix | Sieve, Field(discriminator="name")] = Standard()
+    method: Method = Method()
     optimizer: Optimizer = Optimizer()
     augment: Annotated[list[Entry], entries_of(AUGMENTATIONS)] = []
     trainer: Trainer = Trainer()
@@ -195,10 +199,10 @@ class Config(Section):
 
     @field_validator("method", mode="before")
     @classmethod
-    def named(cls, method: Any) -> Any:
+    def is_section(cls, method: Any) -> Any:
         if not isinstance(method, dict):
             raise ValueError("it is a section: write method.name=... instead.")
-        return method | {"name": known(str(method.get("name", "standard")), METHOD_SECTIONS)}
+        return method
 
     def settings(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -4,14 +4,17 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 
-from noisylab.config.loading import Settings, extended, locate, merged, read_yaml
-from noisylab.config.resolving import digest, resolve, unseeded
-from noisylab.config.schema import METHOD_SECTIONS, Config
+from lightning_modules.registry import DEFAULT_METHOD
+from noisylab.config.loading import SHIPPED, Settings, extended, locate, merged, read_yaml
+from noisylab.config.recipe import digest, result_keys, unseeded
+from noisylab.config.resolving import draft_of, method_class, resolve, validated
+from noisylab.config.schema import Config
 from noisylab.errors import UserError, did_you_mean
-from noisylab.folder import RunFolder
+from noisylab.run.folder import RunFolder
 
 KEYS = ("extends", "base", "rows", "columns", "seeds")
 
@@ -21,10 +24,14 @@ class Cell:
     row: str
     column: str
     settings: Settings
-    config: Config
+    draft: Config  # without the method's presets, which take seconds to import
 
     def __str__(self) -> str:
-        return f"{self.row} | {self.column} | seed {self.config.seed}"
+        return f"{self.row} | {self.column} | seed {self.draft.seed}"
+
+    @cached_property
+    def config(self) -> Config:
+        return resolve(self.settings)
 
     @property
     def folder(self) -> RunFolder:
@@ -75,16 +82,27 @@ def slug(name: str) -> str:
     )
 
 
-def applicable(overrides: Settings, cell: Settings) -> Settings:
-    """The overrides without the settings of methods other than this cell's."""
-    chosen, method = overrides.get("method"), merged(cell, overrides).get("method", {})
-    if not isinstance(chosen, dict):
-        return overrides
-    own = METHOD_SECTIONS.get(str(method.get("name")), METHOD_SECTIONS["standard"]).model_fields
-    others = {key for kind in METHOD_SECTIONS.values() for key in kind.model_fields} - own.keys()
-    return overrides | {
-        "method": {key: value for key, value in chosen.items() if key not in others}
-    }
+def option_names(*layers: Settings) -> set[str]:
+    name = merged(*layers).get("method", {}).get("name", DEFAULT_METHOD)
+    return set(method_class(validated({"method": {"name": name}}).method.name).Options.model_fields)
+
+
+def for_row(shared: Settings, study: Settings, row: str, overrides: Settings) -> Settings:
+    """Settings that all rows share, without the options of methods other than this row's."""
+    chosen = shared.get("method")
+    if not isinstance(chosen, dict) or chosen.keys() <= {"name"}:
+        return shared
+    own = option_names(
+        study["base"], study["rows"][row], {} if shared is study["base"] else shared, overrides
+    )
+    others = set().union(*(option_names(study["base"], other) for other in study["rows"].values()))
+    return shared | {"method": {k: v for k, v in chosen.items() if k not in others - own}}
+
+
+def check_augmentations(config: Config) -> None:
+    from noisylab.run.augmentation import augmentation_callbacks
+
+    augmentation_callbacks(config)
 
 
 def expand(
@@ -103,12 +121,14 @@ def expand(
     if not (isinstance(seeds, list | tuple) and seeds and all(isinstance(s, int) for s in seeds)):
         raise UserError(f"{file}: seeds must be a list of whole numbers.")
     # A trial with other settings gets a folder of its own, so the real study never continues it.
-    changes = unseeded(overrides)
+    changes = unseeded(result_keys(overrides))
     usual = f"runs/{file.stem}-{digest(changes)}" if changes else f"runs/{file.stem}"
     folder = Path(
         overrides.get("output_dir") or study["base"].get("output_dir") or usual
     ).expanduser()
 
+    # The tests check the built-in studies, so listing one need not import its methods.
+    as_shipped = not changes and file.resolve().is_relative_to(SHIPPED.resolve())
     cells = []
     for seed, row, column in product(
         dict.fromkeys(seeds),
@@ -123,12 +143,17 @@ def expand(
             "study": {"name": file.stem, "row": row, "column": column, "position": position},
         }
         # Each seed draws its own labels, and every row meets the same ones.
-        own = merged(
-            {"noise": {"seed": seed}}, study["base"], study["rows"][row], study["columns"][column]
-        )
         try:
-            settings = merged(own, applicable(overrides, own), place)
-            cells.append(Cell(row, column, settings, resolve(settings)))
+            base, across, chosen = (
+                for_row(layer, study, row, overrides)
+                for layer in (study["base"], study["columns"][column], overrides)
+            )
+            settings = merged(
+                {"noise": {"seed": seed}}, base, study["rows"][row], across, chosen, place
+            )
+            cells.append(cell := Cell(row, column, settings, draft_of(settings)[0]))
+            if not as_shipped:
+                check_augmentations(cell.config)
         except UserError as error:
             raise UserError(f"In the cell {row} | {column}: {error}") from error
     return folder, cells

@@ -8,7 +8,7 @@ import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
 from noisylab.errors import UserError
-from noisylab.tracking import logged_in
+from noisylab.run.wandb_logging import logged_in
 
 log = logging.getLogger(__name__)
 GROUPS = {"method": "method_name", "augmentation": "augmentation", "noise": "noise_setting"}

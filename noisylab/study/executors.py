@@ -10,17 +10,18 @@ import traceback
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Protocol
 
 from datamodules.errors import DataError
 from noisylab.config.loading import Settings, merged
-from noisylab.console import ToConsole, logging_to
 from noisylab.errors import UserError
-from noisylab.hardware import cores, decoding_workers
-from noisylab.signals import Stopped
+from noisylab.output.console import ToConsole, logging_to
+from noisylab.run.hardware import cores, decoding_workers
+from noisylab.run.signals import Stopped
 from noisylab.study.cells import Cell
 
 Outcome = tuple[Cell, str | None]  # a cell and why it failed, if it did
@@ -44,7 +45,7 @@ def run_cell(cell: Cell, shared: Settings) -> str | None:
     """Train one cell, with all that it says going to its log, and return why it failed."""
     import torch
 
-    from noisylab.training import train
+    from noisylab.run.training import train
 
     cell.folder.path.mkdir(parents=True, exist_ok=True)
     with (
@@ -62,22 +63,23 @@ def run_cell(cell: Cell, shared: Settings) -> str | None:
             traceback.print_exc()
             return repr(error)
     if torch.cuda.is_initialized():
-        gc.collect()  # CUDA graphs hold their memory until the run's cycles are collected.
+        gc.collect()  # A run's data and weights stay on the GPU until its cycles are collected.
         torch.cuda.empty_cache()
     return None
 
 
-def start_worker(environment: dict[str, str]) -> None:
+def start_worker(environment: dict[str, str], leash: Connection) -> None:
     os.environ.update(environment)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    def end_with_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)
+    def end_when_released() -> None:
+        # The parent closes its end to stop the worker, and so does its death. On Windows a signal
+        # from outside would kill the worker before it has saved; one that it raises does not.
+        with suppress(EOFError, OSError):
+            leash.recv()
+        signal.raise_signal(signal.SIGTERM)
 
-    threading.Thread(target=end_with_parent, daemon=True).start()
+    threading.Thread(target=end_when_released, daemon=True).start()
 
 
 def work(cell: Cell, shared: Settings) -> str | None:
@@ -90,13 +92,14 @@ def work(cell: Cell, shared: Settings) -> str | None:
 class Worker:
     """A process that takes cell after cell, so that what it has compiled serves them all."""
 
-    def __init__(self, environment: dict[str, str]) -> None:
-        self.environment = environment
+    def __init__(self, environment: dict[str, str], leash: Connection) -> None:
+        self.environment, self.leash = environment, leash
         self.pool: ProcessPoolExecutor | None = None
 
     def run(self, cell: Cell, shared: Settings) -> str | None:
         spawn = multiprocessing.get_context("spawn")
-        self.pool = self.pool or ProcessPoolExecutor(1, spawn, start_worker, (self.environment,))
+        arguments = self.environment, self.leash
+        self.pool = self.pool or ProcessPoolExecutor(1, spawn, start_worker, arguments)
         try:
             error = self.pool.submit(work, cell, shared).result()
         except BrokenProcessPool:
@@ -114,7 +117,7 @@ class Worker:
 
 
 def cpu_only(cells: Sequence[Cell]) -> bool:
-    return all(cell.config.trainer.accelerator == "cpu" for cell in cells)
+    return all(cell.draft.trainer.accelerator == "cpu" for cell in cells)
 
 
 def visible_gpus() -> list[str]:
@@ -133,8 +136,11 @@ class LocalQueue:
         threads = max(1, cores() // len(slots))
         self.shared = {"data": {"workers": decoding_workers(len(slots))}}
         self.idle: SimpleQueue[Worker] = SimpleQueue()
+        leash, self.hand = multiprocessing.Pipe(duplex=False)
         for gpu in slots:
-            self.idle.put(Worker({"CUDA_VISIBLE_DEVICES": gpu, "OMP_NUM_THREADS": str(threads)}))
+            # Windows takes an empty value for none at all, which would show every GPU.
+            environment = {"CUDA_VISIBLE_DEVICES": gpu or "-1", "OMP_NUM_THREADS": str(threads)}
+            self.idle.put(Worker(environment, leash))
         self.threads = ThreadPoolExecutor(len(slots))
         self.futures = {self.threads.submit(self.run, cell): cell for cell in cells}
 
@@ -154,10 +160,9 @@ class LocalQueue:
 
     def close(self) -> None:
         self.threads.shutdown(wait=False, cancel_futures=True)
-        while self.running():
-            for process in multiprocessing.active_children():
-                process.terminate()  # It saves its last epoch first.
-            time.sleep(0.2)
+        if self.running():
+            self.hand.close()  # Each worker saves its last epoch, and ends.
+        wait([future for future in self.futures if future.running()])
         while not self.idle.empty():
             self.idle.get().close()
 

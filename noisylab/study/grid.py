@@ -9,12 +9,14 @@ from statistics import mean
 
 from rich.progress import BarColumn, Progress, TextColumn
 
+from noisylab.config.data_presets import preset_of
 from noisylab.config.loading import Settings
-from noisylab.config.schema import parts
-from noisylab.console import console
+from noisylab.config.resolving import resolve
 from noisylab.errors import UserError, needing
-from noisylab.folder import RESULT
-from noisylab.signals import Stopped
+from noisylab.output.console import console
+from noisylab.output.formats import RESULT
+from noisylab.run.code import code_fingerprints
+from noisylab.run.signals import Stopped
 from noisylab.study.cells import Cell
 from noisylab.study.executors import Executor, LocalQueue, Submitit, log_of
 from noisylab.study.report import write_report
@@ -23,17 +25,21 @@ log = logging.getLogger(__name__)
 
 
 def is_done(cell: Cell) -> bool:
+    """A worker deals with a folder whose settings or code differ, or that is damaged."""
+    folder = cell.folder
     try:
-        return bool(
-            cell.folder.finished(cell.config.trainer.max_epochs)
-        ) and not cell.folder.changes(cell.config)
+        if not folder.versioned(RESULT):
+            return False
+        config = resolve(folder.continued(cell.settings))
+        current = not (folder.changes(config) or folder.edited_code(code_fingerprints(config)))
+        return current and bool(folder.finished(config.trainer.max_epochs))
     except UserError:
-        return False  # Its worker will say what is damaged.
+        return False
 
 
 def reads_own_files(cell: Cell) -> bool:
     """These may have changed since the cell finished, which only its worker can tell."""
-    return cell.config.data.name in ("folder", "arrays") or cell.config.noise.kind == "file"
+    return preset_of(cell.draft.data.name).summary is None or cell.draft.noise.kind == "file"
 
 
 class Estimate:
@@ -45,7 +51,7 @@ class Estimate:
             self.add(cell)
 
     def kinds(self, cell: Cell) -> tuple[object, ...]:
-        return (cell.config.data.name, cell.config.method.name), cell.config.method.name, None
+        return (cell.draft.data.name, cell.draft.method.name), cell.draft.method.name, None
 
     def add(self, cell: Cell) -> None:
         if result := cell.folder.versioned(RESULT):
@@ -65,17 +71,11 @@ class Estimate:
 
 def check_cells(cells: Sequence[Cell]) -> None:
     for cell in cells:
-        config = cell.config
-        if not config.trainer.one_device:
+        if not cell.draft.trainer.one_device:
             raise UserError(
                 "A grid gives each run one device and spreads the runs over all that are visible. "
                 "Leave out trainer.devices, and choose GPUs with CUDA_VISIBLE_DEVICES."
             )
-        # Checking parameters loads torch, which a list of plain names does not need.
-        for entry in (entry for entry in config.augment if parts(entry)[1]):
-            from noisylab.assembly import create_augmentation
-
-            create_augmentation(config, entry)
 
 
 def list_cells(folder: Path, cells: Sequence[Cell]) -> None:

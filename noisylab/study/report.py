@@ -4,10 +4,10 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from noisylab.console import console, show_table
 from noisylab.errors import UserError
-from noisylab.files import write_csv, write_text
-from noisylab.pages import render
+from noisylab.output.console import console, show_table
+from noisylab.output.files import write_csv, write_text
+from noisylab.output.pages import render
 from noisylab.study import formats
 from noisylab.study.tables import Table, build_tables
 

@@ -23,22 +23,30 @@ from rich.table import Table
 
 from datamodules.batch import generator
 from datamodules.dataset import Dataset
-from lightning_modules.method import DivergedError, Method
-from noisylab import assembly
+from lightning_modules.evaluation import labels_of
+from lightning_modules.loop import DivergedError
+from lightning_modules.method import Method
+from lightning_modules.options import Entry
+from noisylab.config.checks import is_mixer
 from noisylab.config.loading import Settings, merged, to_yaml
-from noisylab.config.presets import NUMERALS
-from noisylab.config.resolving import digest, recipe, resolve
-from noisylab.config.schema import Config, Entry
-from noisylab.console import show_table
-from noisylab.data import facts_of
+from noisylab.config.recipe import folder_hash, recipe
+from noisylab.config.resolving import draft_of, method_class, resolve
+from noisylab.config.schema import Config, parts
 from noisylab.errors import UserError
-from noisylab.faults import StopOnSignals
-from noisylab.files import write_csv, write_text
-from noisylab.folder import locked
-from noisylab.signals import stopping_on_signals
-from noisylab.training import load_run
+from noisylab.output.console import show_table
+from noisylab.output.files import write_csv, write_text
+from noisylab.run import assembly
+from noisylab.run.augmentation import augmentation_callbacks
+from noisylab.run.data import Prepared, summary_of
+from noisylab.run.devices import precision_of
+from noisylab.run.faults import StopOnSignals
+from noisylab.run.folder import locked
+from noisylab.run.hardware import reusing_freed_memory
+from noisylab.run.trainer import create_trainer
+from noisylab.run.training import load_in_default_folder, load_run
 
 log = logging.getLogger(__name__)
+DATABASE = "search.db"
 CHECKS = 8  # in a candidate's run
 EXTRAS = (
     *("autoaugment", "randaugment", "cutmix", "mixup", "autoaugment cutmix", "autoaugment mixup"),
@@ -53,9 +61,12 @@ class OutOfTime(Exception):
 
 def usual_candidates(config: Config) -> list[list[Entry]]:
     """The likeliest first, so that a short budget is well spent."""
-    weak: list[Entry] = ["crop"] if config.data.name in NUMERALS else ["crop", "flip"]
-    other: list[Entry] = ["crop", "rotate"] if config.data.name in NUMERALS else ["crop"]
-    return [weak, *([*weak, *extra.split()] for extra in EXTRAS), other, []]
+    weak: list[Entry] = ["crop", "flip"] if config.data.mirror else ["crop"]
+    other: list[Entry] = ["crop"] if config.data.mirror else ["crop", "rotate"]
+    lists: list[list[Entry]] = [weak, *([*weak, *extra.split()] for extra in EXTRAS), other, []]
+    method = method_class(config.method.name)
+    mixes = method.mixing(method.Options(**config.method.options)) is not None
+    return [own for own in lists if mixes or not any(is_mixer(parts(entry)[0]) for entry in own)]
 
 
 class Judge(Callback):
@@ -74,10 +85,10 @@ class Judge(Callback):
         if done * CHECKS // epochs == (done - 1) * CHECKS // epochs:
             return
         # Checks along the way use a part of the held-out images, which keeps them cheap.
-        held, trained = len(method.data.splits["val"]), len(method.data.splits["train"])
+        held, trained = method.data.size_of("val"), method.num_samples
         part = np.linspace(0, held, min(held, trained), endpoint=False).astype(int)
         rows, logits = method.predict("val", None if done == epochs else part)
-        correct = (logits.sum(0).argmax(1) == method.data.labels["val"][rows]).cpu().numpy()
+        correct = (logits.sum(0).argmax(1) == labels_of(method, "val")[rows]).cpu().numpy()
         self.accuracy = 100 * float(correct.mean())
         self.trial.report(self.accuracy, done)
         if done == epochs:
@@ -93,14 +104,12 @@ def try_candidate(
     trial = study.ask()
     trial.set_user_attr("augment", name)
     judge = Judge(trial, deadline)
-    trainer = assembly.create_trainer(
-        config, [*assembly.augmentation_callbacks(config), StopOnSignals(), judge]
-    )
+    method, signals = assembly.create_method(config, dataset), StopOnSignals()
+    precision = precision_of(config, method.network, assembly.blank_images(config, dataset), None)
+    trainer = create_trainer(config, precision, [*augmentation_callbacks(config), signals, judge])
     try:
-        with stopping_on_signals():
-            trainer.fit(
-                assembly.create_method(config, dataset), assembly.create_datamodule(config, dataset)
-            )
+        with signals.watching(trainer), reusing_freed_memory():
+            trainer.fit(method, assembly.create_datamodule(config, dataset))
     except (optuna.TrialPruned, DivergedError):
         study.tell(trial, state=TrialState.PRUNED)
         log.info("%s: stopped after %d epochs.", name, trainer.current_epoch + 1)
@@ -140,13 +149,13 @@ def ranking(study: optuna.Study) -> list[tuple[Any, ...]]:
     return rows
 
 
-def open_study(folder: Path, identity: str) -> optuna.Study:
+def open_study(folder: Path, identity: str | None = None) -> optuna.Study:
     # Patient: a candidate that is still improving is never stopped, however far behind it is, and
     # neither is one that only dips for a check or two.
     pruner = optuna.pruners.PatientPruner(
         optuna.pruners.MedianPruner(n_startup_trials=2), patience=2
     )
-    storage = optuna.storages.RDBStorage(f"sqlite:///{quote(str(folder / 'search.db'))}")
+    storage = optuna.storages.RDBStorage(f"sqlite:///{quote(str(folder / DATABASE))}")
     study = optuna.create_study(
         storage=storage,
         pruner=pruner,
@@ -154,12 +163,33 @@ def open_study(folder: Path, identity: str) -> optuna.Study:
         direction="maximize",
         load_if_exists=True,
     )
+    if identity is None:
+        return study
     if study.user_attrs.get("identity", identity) != identity:
         raise UserError(
             f"{folder} holds a search with other settings or data; choose another output_dir."
         )
     study.set_user_attr("identity", identity)
     return study
+
+
+def load_search(settings: Settings, share: float) -> tuple[Config, Prepared, Path, str]:
+    """The config and the data, the folder, and what identifies the search in it."""
+
+    def content(config: Config, data: Prepared) -> Any:
+        return [recipe(config.settings()), data.fingerprints, share]
+
+    draft, _ = draft_of(settings)
+    if draft.output_dir is None:
+        config, data, folder = load_in_default_folder(settings, f"search-{draft.name}", content)
+    else:
+        folder = Path(draft.output_dir).expanduser()
+        stored = (
+            open_study(folder).user_attrs.get("identity") if (folder / DATABASE).exists() else None
+        )
+        old = len(stored or "") == len(folder_hash(None, version=1))
+        config, data = load_run({"version": 1} | settings if old else settings)
+    return config, data, folder, folder_hash(content(config, data), config.version)
 
 
 def run_search(
@@ -170,25 +200,24 @@ def run_search(
 ) -> list[tuple[Any, ...]]:
     """Each candidate trains on `share` of the training images, and is judged on the rest."""
     deadline = time.monotonic() + (math.inf if minutes is None else 60 * minutes)
-    config, data = load_run(settings)
+    config, data, folder, identity = load_search(settings, share)
+    settings = settings | {"version": 1} if config.version == 1 else settings
     if not config.trainer.one_device:
         raise UserError("A search runs on one device; leave out trainer.devices.")
     train, held = data.dataset.train.hold_out(1 - share, generator(config.seed, 0, "search"))
     if not held:
         raise UserError("The training set is too small to hold any of it out.")
-    dataset, facts = (
+    dataset, summary = (
         replace(data.dataset, train=train, val=held, test=None),
-        facts_of(config, data.dataset),
+        summary_of(config, data.dataset),
     )
     configs = {
-        json.dumps(entries): resolve(merged(settings, {"augment": entries}), facts)
+        json.dumps(entries): resolve(merged(settings, {"augment": entries}), summary)
         for entries in candidates or usual_candidates(config)
     }
     for candidate in configs.values():
-        assembly.augmentation_callbacks(candidate)  # A bad parameter must not wait for its turn.
+        augmentation_callbacks(candidate)  # A bad parameter must not wait for its turn.
 
-    identity = digest([recipe(config.settings()), data.fingerprints, share])
-    folder = Path(config.output_dir or f"runs/search-{config.name}-{identity}").expanduser()
     with locked(folder):
         study = open_study(folder, identity)
         ended = study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])

@@ -12,11 +12,13 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Any, NamedTuple
 
+from noisylab.config.data_presets import preset_of
 from noisylab.config.loading import Settings
-from noisylab.config.resolving import differences, digest, unseeded
+from noisylab.config.recipe import differences, digest, recipe, unseeded
 from noisylab.config.schema import parts
 from noisylab.errors import UserError
-from noisylab.folder import IDENTITY, RESULT, RunFolder
+from noisylab.output.formats import IDENTITY, RESULT
+from noisylab.run.folder import RunFolder
 from noisylab.study.published import Published, identity, published
 
 log = logging.getLogger(__name__)
@@ -40,7 +42,7 @@ class Run:
 
     @cached_property
     def recipe(self) -> Settings:
-        return unseeded(self.settings)
+        return unseeded(recipe(self.settings))
 
     @cached_property
     def published(self) -> Published | None:
@@ -69,7 +71,7 @@ class Run:
     @property
     def best(self) -> float:
         # Clothing1M's published figure is that of the weights chosen on validation data.
-        chosen = self.result and self.recipe["data.name"] == "clothing1m"
+        chosen = self.result and preset_of(self.recipe["data.name"]).reports_selected
         return self.result["selected_acc"] if self.result and chosen else max(self.curve)
 
 

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from datamodules.module import NoisyDataModule
 from lightning_modules import acceleration
 from lightning_modules.acceleration import Engine
-from lightning_modules.dividemix import DivideMix
+from lightning_modules.methods.dividemix import DivideMix
 from lightning_modules.registry import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

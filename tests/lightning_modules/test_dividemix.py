@@ -13,9 +13,9 @@ from torch.nn.functional import cross_entropy
 from augment.callbacks import Augment, Mix
 from augment.registry import create
 from datamodules.module import NoisyDataModule
-from lightning_modules import dividemix
-from lightning_modules.dividemix import DivideMix
 from lightning_modules.losses import negative_entropy, prior_penalty
+from lightning_modules.methods import dividemix
+from lightning_modules.methods.dividemix import DivideMix
 from lightning_modules.optimisation import Optimisation
 from lightning_modules.selection import Mixture, fit_mixture, min_max_scaled
 

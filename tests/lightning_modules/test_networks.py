@@ -3,9 +3,9 @@ import torch
 from torch.nn.functional import kl_div
 
 from lightning_modules import networks
+from lightning_modules.methods.standard import supervised_loss
 from lightning_modules.optimisation import Optimisation
 from lightning_modules.registry import NETWORKS
-from lightning_modules.standard import supervised_loss
 from noisylab.config.schema import Model
 from noisylab.models import create_body
 

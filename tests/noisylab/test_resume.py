@@ -22,7 +22,7 @@ from pytorch_lightning import Callback
 
 from lightning_modules.registry import METHODS
 from noisylab.errors import UserError
-from noisylab.folder import locked
+from noisylab.run.folder import locked
 
 
 class Crash(Callback):

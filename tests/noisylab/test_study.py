@@ -10,9 +10,9 @@ import yaml
 from helpers import json_of, rows_of, run
 from sklearn.datasets import load_digits
 
-from noisylab.assembly import augmentation_callbacks
 from noisylab.config.loading import load, parse_overrides, to_yaml
 from noisylab.config.resolving import resolve
+from noisylab.run.assembly import augmentation_callbacks
 from noisylab.study import published
 from noisylab.study.cells import expand
 from noisylab.study.dashboard import layout

@@ -8,7 +8,7 @@ from helpers import photo_folder, rows_of, run
 from wandb.proto.wandb_internal_pb2 import Record
 
 from noisylab.config.resolving import resolve
-from noisylab.tracking import mode_of
+from noisylab.run.wandb_logging import mode_of
 
 BLOCK = 32768
 

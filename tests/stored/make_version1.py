@@ -17,7 +17,7 @@ from sklearn.datasets import load_digits
 from lightning_modules.registry import NETWORKS
 from noisylab.cli import app
 from noisylab.config.loading import load
-from noisylab.training import train
+from noisylab.run.training import train
 
 SHARED = "trainer.accelerator=cpu wandb.mode=disabled trainer.max_epochs=4 model.name=tiny"
 DIGITS = f"{SHARED} data.name=digits data.subset=200 data.test_subset=100 data.batch_size=32"

@@ -1,0 +1,3 @@
+# Early-learning regularisation (Liu et al., 2020).
+method:
+  name: elr

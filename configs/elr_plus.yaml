@@ -1,0 +1,3 @@
+# ELR+ (Liu et al., 2020).
+method:
+  name: elr_plus

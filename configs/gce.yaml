@@ -1,0 +1,3 @@
+# Generalised cross-entropy (Zhang and Sabuncu, 2018).
+method:
+  name: gce

@@ -1,0 +1,3 @@
+# Symmetric cross-entropy (Wang et al., 2019).
+method:
+  name: sce

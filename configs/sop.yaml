@@ -1,0 +1,3 @@
+# Sparse over-parameterisation (Liu et al., 2022).
+method:
+  name: sop

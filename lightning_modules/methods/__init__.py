@@ -1,0 +1,1 @@
+"""One method a file: its loss, its options and its presets."""

@@ -1,0 +1,79 @@
+"""Comparing an accelerated step with the eager one, within what the precision allows.
+
+No fixed tolerance fits every network: in bfloat16, rounding alone moves the gradients of a deep one
+by tens of percent. So the eager step also runs from weights that are off by one rounding error, and
+what that changes is the yardstick.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from datamodules.batch import Batch
+from lightning_modules.step.graph import Terms
+from lightning_modules.step.state import Snapshot, as_numbers
+
+Step = Callable[[Batch], Terms]
+# cuDNN multiplies float32 as TensorFloat-32, which is no finer than float16.
+FINEST = torch.finfo(torch.float16).eps
+STORAGE = torch.finfo(torch.float32).eps
+MARGIN = 4
+TERMS = "the loss terms"
+
+
+class Mismatch(Exception):
+    """The accelerated step gave another result than the eager one."""
+
+
+def rounding_error(autocast: torch.dtype | None) -> float:
+    return FINEST if autocast is None else torch.finfo(autocast).eps
+
+
+def another(batch: Batch) -> Batch:
+    """A valid batch of the same shapes with other content. The loader cannot be asked for one."""
+    return replace(
+        batch,
+        views=255 - batch.views,
+        labels=batch.labels.roll(1),
+        indices=batch.indices.flip(0),
+        unlabelled=None if batch.unlabelled is None else 255 - batch.unlabelled,
+        mix=tuple(part.flip(0) for part in batch.mix),
+    )
+
+
+def changes(step: Step, batch: Batch, start: Snapshot, jitter: float = 0) -> dict[str, Tensor]:
+    """What one step from `start` does: its loss terms, gradients left, and change to each tensor."""
+    with start.trial(batch.labels.device):
+        weights = dict(start.module.named_parameters())
+        if jitter:
+            with torch.no_grad():
+                for weight in weights.values():
+                    # The low digits of a weight are as good as random, and need no generator.
+                    weight.mul_(1 + jitter * (weight * 12345.678).sin())
+        before = start.values()
+        found = {TERMS: step(batch)[1].float().clone()}
+        found |= {name: value - before.get(name, 0) for name, value in start.values().items()}
+        gradients = {name: w.grad for name, w in weights.items() if w.grad is not None}
+        return found | {f"the gradient of {name}": as_numbers(g) for name, g in gradients.items()}
+
+
+def verify(fast: Step, eager: Step, batch: Batch, start: Snapshot, error: float) -> None:
+    """Raise `Mismatch` unless `fast` does what `eager` does, on `batch` and on another."""
+    for trial in (batch, another(batch)):
+        expected, jittered = (changes(eager, trial, start, jitter) for jitter in (0, error))
+        actual = changes(fast, trial, start)
+        if odd := sorted(actual.keys() ^ expected.keys()):
+            raise Mismatch(f"only one of the replay and the eager step has {odd[0]}")
+        for name, change in expected.items():
+            size = as_numbers(start.saved[name]).norm() if name in start.saved else 0
+            noise = (jittered[name] - change).norm() + error * change.norm() + STORAGE * size
+            if not (actual[name] - change).norm() <= MARGIN * noise and noise.isfinite():
+                raise Mismatch(f"the replay and the eager step differ in {name}")
+
+
+def verify_logits(fast: Tensor, eager: Tensor, error: float) -> None:
+    """Errors add up over the layers, but stay far below what a wrong kernel gives."""
+    if eager.isfinite().all() and not (fast - eager).norm() <= 16 * error * eager.norm():
+        raise Mismatch("the compiled and the eager network differ in their logits")

@@ -1,0 +1,174 @@
+"""`check_method`: short runs on the digits, which must agree with each other."""
+
+import json
+import logging
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+
+from datamodules.sources import digits
+from noisylab.api import settings_of
+from noisylab.checks.ranks import first_difference
+from noisylab.config.loading import Settings, merged, nested
+from noisylab.config.resolving import method_class, resolve
+from noisylab.errors import UserError, did_you_mean
+from noisylab.output.console import silenced
+from noisylab.output.formats import CHECKPOINT
+from noisylab.output.tensors import load_tensors
+from noisylab.run.training import train
+
+log = logging.getLogger(__name__)
+SAMPLES, EPOCHS, NOISE_RATE = 140, 4, 0.3
+State = dict[str, torch.Tensor]
+
+
+class CheckFailed(AssertionError):
+    """The message names the check, and what differed."""
+
+
+class Interrupted(Exception):
+    pass
+
+
+class Interrupt(Callback):
+    """Breaks a run in the middle of the first epoch that it has not broken yet."""
+
+    def __init__(self) -> None:
+        self.broken = {0}
+
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        if trainer.current_epoch not in self.broken:
+            self.broken.add(trainer.current_epoch)
+            raise Interrupted
+
+
+class Checks:
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        self.folder = folder
+        draws, source = np.random.default_rng(0), digits.load(folder).train
+        images, true = source.images[: 2 * SAMPLES], source.labels[: 2 * SAMPLES]
+        given = np.where(draws.random(len(true)) < NOISE_RATE, draws.permutation(true), true)
+        (folder / "given.json").write_text(json.dumps(given[:SAMPLES].tolist()))
+        for name, labels in (("true", true), ("scrambled", draws.permutation(true))):
+            np.savez(
+                folder / name,
+                **{"train_images": images[:SAMPLES], "train_labels": labels[:SAMPLES]},
+                **{"test_images": images[SAMPLES:], "test_labels": labels[SAMPLES:]},
+            )
+        method = method_class(settings["method"]["name"])
+        usual = {
+            "data": {"name": "arrays", "root": str(folder / "true.npz"), "batch_size": 32},
+            "noise": {"kind": "file", "path": str(folder / "given.json")},
+            "model": {"name": "small_cnn"},
+            "method": {"noise_rate": NOISE_RATE}
+            if "noise_rate" in method.Options.model_fields
+            else {},
+            "augment": ["crop"],
+            "trainer": {"max_epochs": EPOCHS, "accelerator": "cpu", "precision": "32-true"},
+            "wandb": {"mode": "disabled"},
+        }
+        self.settings = merged(usual, settings)
+        options = method.Options(**resolve(self.settings).method.options)
+        if "augment" not in settings and method.mixing(options) is not None:
+            self.settings["augment"] = ["crop", "cutmix"]
+
+    def changed(self, name: str, changes: Settings) -> Settings:
+        return merged(self.settings, nested(changes | {"output_dir": str(self.folder / name)}))
+
+    def run(
+        self, name: str, changes: Settings, callbacks: Sequence[Callback] = ()
+    ) -> tuple[State, Any]:
+        result = train(self.changed(name, changes), callbacks)
+        return load_tensors(self.folder / name / CHECKPOINT)["state_dict"], result
+
+    def graph(self) -> str | None:
+        real = torch.cuda.is_available()
+        from noisylab.checks.stand_in_gpu import stand_in_gpu
+
+        on_gpu = {"trainer.accelerator": "gpu", "trainer.deterministic": real}
+        was_deterministic = torch.are_deterministic_algorithms_enabled()
+        # Compiled kernels round differently, which a few epochs magnify. Each run checks its own.
+        with torch.compiler.set_stance("force_eager") if real else stand_in_gpu():
+            eager, _ = self.run("eager", on_gpu | {"accelerate": False})
+            replayed, result = self.run("graph", on_gpu)
+        torch.use_deterministic_algorithms(was_deterministic)
+        if "CUDA graph" not in (step := result["hardware"]["step"]).partition("(")[0]:
+            return f"The step is {step}."
+        name = first_difference(eager, replayed, tolerance=1e-3 if real else 0)
+        return name and f"Graph replay and the eager step end with different {name}."
+
+    def resume(self) -> str | None:
+        interrupt, state = Interrupt(), None
+        while state is None:
+            with suppress(Interrupted):
+                state, _ = self.run("resumed", {}, [interrupt])
+        name = first_difference(self.run("unbroken", {})[0], state)
+        return name and (
+            f"A resumed run ends with different {name} than an unbroken one. Keep state in buffers, "
+            "and draw from `datamodules.batch.generator` or from torch."
+        )
+
+    def ranks(self) -> str | None:
+        if self.settings["method"]["name"].startswith("__main__:") or "<locals>" in str(
+            self.settings
+        ):
+            return "Other processes cannot import this class. Put it in a file, or skip this check."
+        (file := self.folder / "ranks.json").write_text(json.dumps(self.changed("ranks", {})))
+        program = f"import runpy, sys; sys.path[:] = {sys.path!r}; runpy.run_module({RANKS!r}, run_name='__main__', alter_sys=True)"
+        try:
+            done = subprocess.run(
+                [sys.executable, "-c", program, file], capture_output=True, timeout=600
+            )
+        except subprocess.TimeoutExpired:
+            return "Two ranks did not finish. Does only one of them call `predict` or a collective?"
+        said = done.stderr.decode(errors="replace").splitlines()
+        differing = [line for line in said if line.startswith("The ranks differ")]
+        return (
+            "\n".join(differing[:1] or said[-15:] or ["A rank died."]) if done.returncode else None
+        )
+
+    def labels(self) -> str | None:
+        scrambled, _ = self.run("scrambled", {"data.root": str(self.folder / "scrambled.npz")})
+        name = first_difference(self.run("unbroken", {})[0], scrambled)
+        return name and f"With other true and test labels, training ends with different {name}."
+
+
+RANKS = "noisylab.checks.ranks"
+CHECKS: dict[str, Callable[[Checks], str | None]] = {
+    "graph": Checks.graph,
+    "resume": Checks.resume,
+    "ranks": Checks.ranks,
+    "labels": Checks.labels,
+}
+
+
+def check_method(
+    method: str | type, *overrides: str | Mapping[str, Any], skip: Collection[str] = ()
+) -> list[str]:
+    """Raise `CheckFailed` unless the method passes every check. Returns the names of those run.
+
+    `graph`: replay as a CUDA graph equals the eager step, on a GPU or else on a stand-in for one.
+    `resume`: a run that is broken in every epoch equals an unbroken one.
+    `ranks`: two processes hold the same state after every epoch.
+    `labels`: true labels and test labels have no effect on training.
+    """
+    for name in set(skip) - CHECKS.keys():
+        raise UserError(f"There is no check {name!r}. {did_you_mean(name, CHECKS)}")
+    settings, wanted = (
+        settings_of({"method.name": method}, overrides),
+        [n for n in CHECKS if n not in skip],
+    )
+    with tempfile.TemporaryDirectory() as folder, silenced():
+        checks = Checks(settings, Path(folder))
+        failures = [f"{name}: {why}" for name in wanted if (why := CHECKS[name](checks))]
+    if failures:
+        raise CheckFailed("\n".join(failures))
+    return wanted

@@ -1,0 +1,63 @@
+"""Trains the settings in a JSON file on two CPU processes, and fails if their state ever differs."""
+
+import json
+import os
+import socket
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.utilities import rank_zero_only
+
+from lightning_modules.step.state import tensors_of
+from noisylab.config.loading import Settings
+from noisylab.run.training import train
+
+RANKS = 2
+
+
+def first_difference(
+    first: dict[str, torch.Tensor], second: dict[str, torch.Tensor], tolerance: float = 0
+) -> str | None:
+    """The name of a tensor that is missing from one side, or that differs."""
+    for name in first | second:
+        try:
+            allowed: Any = {"rtol": tolerance, "atol": tolerance / 10, "equal_nan": True}
+            torch.testing.assert_close(first[name], second[name], **allowed)
+        except (AssertionError, KeyError):
+            return name
+    return None
+
+
+class SameOnEveryRank(Callback):
+    def on_train_epoch_start(self, trainer: Trainer, method: LightningModule) -> None:
+        everyone: list[Any] = [None] * trainer.world_size
+        dist.all_gather_object(everyone, tensors_of(method, trainer.optimizers))
+        for other in everyone[1:]:
+            if name := first_difference(everyone[0], other):
+                sys.exit(f"The ranks differ in {name} after {trainer.current_epoch} epoch(s).")
+
+    on_train_end = on_train_epoch_start
+
+
+def work(rank: int, port: int, settings: Settings) -> None:
+    launcher = {"TORCHELASTIC_RUN_ID": "check", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    launcher |= {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": RANKS, "LOCAL_WORLD_SIZE": RANKS}
+    os.environ.update({name: str(value) for name, value in launcher.items()}, GROUP_RANK="0")
+    rank_zero_only.rank = rank
+    torch.set_num_threads(1)
+    train(settings, [SameOnEveryRank()])
+
+
+if __name__ == "__main__":
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        free_port = server.getsockname()[1]
+    # Nothing has run in this process yet, so forking it is safe, and saves importing torch again.
+    how = "fork" if sys.platform == "linux" else "spawn"
+    if sys.platform == "linux":
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    arguments = free_port, json.loads(Path(sys.argv[1]).read_bytes())
+    torch.multiprocessing.start_processes(work, arguments, RANKS, start_method=how)

@@ -1,0 +1,1 @@
+"""What leaves the program: files, pages and the terminal, and the formats that are stored."""

@@ -1,0 +1,20 @@
+"""The names of stored files, and the version of their formats."""
+
+from pathlib import Path
+from typing import Any
+
+from noisylab.errors import UserError
+
+FORMAT_VERSION = 2
+IDENTITY, CONFIG, RESULT, METRICS = "run.json", "config.yaml", "result.json", "metrics.csv"
+LABELS, SAMPLES, SKIPPED, LOG = "labels.csv", "samples.csv", "skipped.csv", "train.log"
+CHECKPOINT, MODEL = "checkpoints/last.ckpt", "checkpoints/model.pt"
+TRANSITION = "transition.csv"
+
+
+def check_version(content: Any, path: Path) -> None:
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise UserError(f"{path} was not written by noisylab.")
+    if version > FORMAT_VERSION:
+        raise UserError(f"{path} has format version {version}; upgrade noisylab to read it.")

@@ -1,0 +1,1 @@
+"""Assembling and running one run: its data, its folder, its records, signals and W&B."""

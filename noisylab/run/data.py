@@ -1,0 +1,153 @@
+"""From a config to the data that a run trains on: source, subset, noise, then any held-out part."""
+
+import inspect
+import logging
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from datamodules.batch import generator
+from datamodules.dataset import Dataset, fingerprint
+from datamodules.images import pixels_of
+from datamodules.registry import SOURCES
+from noisylab import plugins
+from noisylab.config.data_presets import DataSummary, preset_of
+from noisylab.config.schema import Config, noise_kind
+from noisylab.errors import UserError
+from noisylab.models.networks import pretrained_statistics
+
+log = logging.getLogger(__name__)
+# Photos are stored at 8/7 of the size trained on, which leaves room to crop. Small ones are padded.
+LARGEST_PADDED = 64
+
+
+@dataclass(frozen=True)
+class Prepared:
+    dataset: Dataset  # with the given training labels only
+    true_labels: np.ndarray | None  # for measuring, where they are known
+    held_out: bool  # the test split is a part of the noisy training set
+    given: tuple[np.ndarray, np.ndarray]  # source rows and their labels, held-out ones included
+    data_fingerprint: str
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        labels = fingerprint(*self.given)
+        return {"data_fingerprint": self.data_fingerprint, "labels_fingerprint": labels}
+
+    @cached_property
+    def realised_noise_rate(self) -> float | None:
+        if self.true_labels is None:
+            return None
+        return float((self.true_labels != self.dataset.train.labels).mean())
+
+
+def crop_size_of(config: Config) -> int | None:
+    size = config.data.size
+    return size if size and size > LARGEST_PADDED else None
+
+
+def load_source(config: Config) -> Dataset:
+    load, data = plugins.load(config.data.name, SOURCES), config.data
+    side = math.ceil(crop * 8 / 7) if (crop := crop_size_of(config)) else data.size
+    offered = {"side": side, "max_skipped": data.max_skipped, "resident_gib": data.resident_gib}
+    wanted = offered.keys() & inspect.signature(load).parameters
+    options = {key: offered[key] for key in wanted}
+    if plugins.is_plugin(data.name):
+        options = plugins.checked_options(load, options | (data.options or {}), "data", 1)
+    dataset = load(Path(data.root).expanduser(), **options)
+    if not isinstance(dataset, Dataset):
+        raise UserError(f"{data.name} must return a datamodules.dataset.Dataset.")
+    return dataset
+
+
+def noisy_labels(config: Config, source: Dataset) -> np.ndarray:
+    noise, kind = config.noise, noise_kind(config.noise.kind)
+    corrupt = plugins.load(kind.function, {})
+    options = noise.model_dump(exclude={"kind", "seed", "options"}, exclude_none=True)
+    if "path" in options:
+        options["path"] = Path(options["path"]).expanduser()
+    if plugins.is_plugin(noise.kind):
+        options = plugins.checked_options(corrupt, options | (noise.options or {}), "noise", 2)
+    # A copy, so that a function that writes into its input cannot change the true labels.
+    own = replace(source, train=source.train.relabelled(source.train.labels.copy()))
+    labels, classes = (
+        np.asarray(corrupt(own, generator(noise.seed, 0, "noise"), **options)),
+        len(source.classes),
+    )
+    if labels.shape != source.train.labels.shape or not np.isin(labels, range(classes)).all():
+        raise UserError(f"{noise.kind} must return a class number below {classes} for each sample.")
+    return labels.astype(np.int64)
+
+
+def prepare(config: Config) -> Prepared:
+    """Everything random here follows `noise.seed`, so that methods and seeds share their data."""
+    source, seed = load_source(config), config.noise.seed
+    data_fingerprint = source.fingerprint()
+    if config.data.subset:
+        part = source.train.sample(config.data.subset, generator(seed, 0, "subset"))
+        source = replace(source, train=part)
+    if config.data.test_subset and source.test:
+        part = source.test.sample(config.data.test_subset, generator(0, 0, "test subset"))
+        source = replace(source, test=part)
+
+    noisy = source.train.relabelled(noisy_labels(config, source))
+
+    train, test = noisy, source.test
+    if test is None:
+        train, test = noisy.hold_out(config.data.holdout, generator(seed, 0, "holdout"))
+    true_labels = None
+    if source.trusted or config.noise.kind != "none":
+        true_labels = source.train.labels[np.searchsorted(noisy.ids, train.ids)]
+    return Prepared(
+        replace(source, train=train, test=test or None),
+        true_labels,
+        held_out=source.test is None,
+        given=(noisy.ids, noisy.labels),
+        data_fingerprint=data_fingerprint,
+    )
+
+
+def summary_of(config: Config, dataset: Dataset) -> DataSummary:
+    images, preset = dataset.train.images, preset_of(config.data.name)
+    # A published recipe keeps its own statistics, and so does a run of version 1.
+    published = config.model.name == preset.settings.get("model.name") or config.version == 1
+    if preset.summary and (published or not config.model.pretrained):
+        return preset.summary
+    if config.model.pretrained:
+        mean, std = pretrained_statistics(config.model.name, images.shape[3])
+    else:
+        rows = np.sort(generator(0, 0, "statistics").permutation(len(images))[:256])
+        pixels = pixels_of(images, rows).reshape(-1, images.shape[3]) / 255
+        mean, std = pixels.mean(0), pixels.std(0).clip(0.01)
+    rounded = (tuple(np.round(values, 4).tolist()) for values in (mean, std))
+    sizes = preset.summary or (len(dataset.classes), len(dataset.train))
+    return DataSummary(sizes[0], sizes[1], *rounded)
+
+
+def check_against(config: Config, dataset: Dataset) -> None:
+    channels = dataset.train.images.shape[3]
+    if not len(config.data.mean or ()) == len(config.data.std or ()) == channels:
+        raise UserError(f"data.mean and data.std need {channels} value(s), one for each channel.")
+
+
+def describe(config: Config, data: Prepared) -> None:
+    dataset, noise = data.dataset, config.noise
+    words = {
+        "train": "training",
+        "val": "validation",
+        "test": "held-out" if data.held_out else "test",
+    }
+    sizes = ", ".join(f"{len(split):,} {words[name]}" for name, split in dataset.splits.items())
+    log.info(f"Data: {dataset.origin}; {len(dataset.classes)} classes; {sizes} images.")
+    if data.realised_noise_rate is not None:
+        nominal = "" if noise.rate is None else f", nominal rate {noise.rate:.1%}"
+        log.info(
+            f"Noise: {noise.kind}{nominal}; {data.realised_noise_rate:.2%} of labels are wrong."
+        )
+    if data.held_out and dataset.test:
+        log.info("There is no test set: accuracy is against the noisy labels of a held-out part.")
+    for where, reason in dataset.skipped.items():
+        log.warning("Skipping %s: %s", where, reason)

@@ -1,0 +1,72 @@
+"""The device that a run trains on, and the precision that is quickest there."""
+
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from noisylab.config.schema import Config
+from noisylab.errors import UserError
+
+# Below this many operations in a batch's forward pass, the casts cost what bfloat16 saves.
+FEWEST_FLOPS = 4e7
+
+
+def accelerator_of(config: Config) -> str:
+    """The device type that Lightning will choose."""
+    wanted = config.trainer.accelerator
+    if wanted not in ("auto", "gpu"):
+        return wanted
+    return "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+
+
+def check_gpus() -> None:
+    """torch only warns of a card that it has no kernels for, and fails at the first one."""
+    built = [name.partition("_")[2].rstrip("af") for name in torch.cuda.get_arch_list()]
+    if torch.version.hip or not built:
+        return
+    oldest = divmod(min(map(int, built)), 10)
+    # A weak card beside a good one, as for a display, is no reason to stop.
+    number = max(range(torch.cuda.device_count()), key=torch.cuda.get_device_capability)
+    if (own := torch.cuda.get_device_capability(number)) < oldest:
+        raise UserError(
+            f"The {torch.cuda.get_device_name(number)} has compute capability {own[0]}.{own[1]}, "
+            f"and torch {torch.__version__} needs {oldest[0]}.{oldest[1]} or newer. Install a build "
+            "of torch for an older CUDA, or use the CPU: trainer.accelerator=cpu, or "
+            "CUDA_VISIBLE_DEVICES= for any command."
+        )
+
+
+def has_native_bfloat16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+@torch.no_grad()
+def gains_from_bfloat16(network: nn.Module, images: Tensor, batch_size: int) -> bool:
+    """A rule and no timing, so that a command always gives one result. docs/speed.md has its basis."""
+    parts = list(network.modules())
+    grouped = any(isinstance(part, nn.Conv2d) and part.groups > 1 for part in parts)
+    if grouped and any(isinstance(part, nn.BatchNorm2d) for part in parts):
+        return False  # MobileNets and EfficientNets take twice as long in it.
+    with FlopCounterMode(display=False) as counter:
+        network.eval()(images)
+    network.train()
+    return counter.get_total_flops() / len(images) * batch_size >= FEWEST_FLOPS
+
+
+def precision_of(
+    config: Config, network: nn.Module, images: Tensor, stored: str | None
+) -> str | int:
+    """`stored` is the precision that the run has trained in so far."""
+    if config.trainer.precision is not None:
+        return config.trainer.precision
+    if not config.accelerate:
+        return "32-true"
+    if stored is not None:
+        return stored
+    if (accelerator := accelerator_of(config)) == "cuda" and torch.cuda.is_available():
+        return (
+            "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+        )
+    native = accelerator == "cpu" and has_native_bfloat16()
+    quicker = native and gains_from_bfloat16(network, images, config.data.batch_size)
+    return "bf16-mixed" if quicker else "32-true"

@@ -1,0 +1,173 @@
+"""What a finished run leaves: the model, the verdict on each label, and the result."""
+
+import logging
+import platform
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+
+from datamodules.dataset import Dataset
+from lightning_modules.evaluation import Evaluate
+from lightning_modules.method import Method
+from noisylab.config.schema import Config
+from noisylab.output.files import write_csv, write_json
+from noisylab.output.formats import (
+    FORMAT_VERSION,
+    LABELS,
+    METRICS,
+    MODEL,
+    RESULT,
+    SAMPLES,
+    SKIPPED,
+    TRANSITION,
+)
+from noisylab.run.assembly import deployable
+from noisylab.run.checkpoints import Recorder, summary
+from noisylab.run.data import Prepared
+from noisylab.run.folder import RunFolder
+
+log = logging.getLogger(__name__)
+PACKAGES = ("noisylab", "torch", "torchvision", "pytorch-lightning", "scikit-learn", "numpy")
+
+
+def write_labels(folder: RunFolder, data: Prepared) -> None:
+    """The labels trained on, as `noise.kind=file` reads them."""
+    (ids, labels), classes = data.given, data.dataset.classes
+    names = (classes[label] for label in labels.tolist())
+    write_csv(folder / LABELS, ("index", "label"), zip(ids.tolist(), names, strict=True))
+
+
+def write_samples(
+    folder: RunFolder, dataset: Dataset, clean: np.ndarray, suggested: np.ndarray
+) -> None:
+    train, names = dataset.train, dataset.classes
+    paths = list(train.paths) if train.paths else [""] * len(train)
+    rows = (
+        (
+            train.ids[i],
+            paths[i],
+            names[train.labels[i]],
+            names[suggested[i]],
+            round(float(clean[i]), 6),
+        )
+        for i in np.flatnonzero(~np.isnan(clean))
+    )
+    header = ("index", "path", "given_label", "suggested_label", "clean_probability")
+    write_csv(folder / SAMPLES, header, rows)
+
+
+def write_transition(folder: RunFolder, dataset: Dataset, transition: torch.Tensor | None) -> None:
+    if transition is not None:
+        shares = transition.cpu().double().round(decimals=5).tolist()
+        rows = ([name, *row] for name, row in zip(dataset.classes, shares, strict=True))
+        write_csv(folder / TRANSITION, ("true class, by given label", *dataset.classes), rows)
+
+
+def hardware(trainer: Trainer, method: Method) -> dict[str, Any]:
+    device = method.device
+    cuda = device.type == "cuda"
+    return {
+        "accelerator": device.type,
+        "device": torch.cuda.get_device_name(device) if cuda else platform.machine(),
+        "processes": trainer.world_size,
+        "threads": torch.get_num_threads(),
+        "precision": trainer.precision,
+        "step": str(method.loop.engine),
+        "peak_gpu_gib": round(torch.cuda.max_memory_reserved(device) / 2**30, 2) if cuda else None,
+    }
+
+
+class Results(Callback):
+    """Comes after `Evaluate`, which puts back the weights that validation chose."""
+
+    def __init__(
+        self,
+        config: Config,
+        data: Prepared,
+        folder: RunFolder,
+        recorder: Recorder,
+        evaluate: Evaluate,
+    ) -> None:
+        self.config, self.data, self.folder = config, data, folder
+        self.recorder, self.evaluate = recorder, evaluate
+        self.result: dict[str, Any] | None = None
+        self.clean_probability: np.ndarray | None = None
+
+    def on_fit_start(self, trainer: Trainer, method: LightningModule) -> None:
+        """A run that broke after its last checkpoint has only its ending left to do."""
+        assert isinstance(method, Method)
+        if method.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(method.device)  # A worker takes run after run.
+        if self.recorder.is_complete(trainer):
+            trainer.fit_loop.max_epochs = len(self.recorder.rows)
+            method.loop.on_fit_start(trainer, method)
+            self.evaluate.on_train_end(trainer, method)
+            self.on_train_end(trainer, method)
+
+    def on_train_end(self, trainer: Trainer, method: LightningModule) -> None:
+        assert isinstance(method, Method)
+        dataset, unreadable = self.data.dataset, trainer.datamodule.unreadable  # type: ignore[attr-defined]
+        skipped = dataset.skipped | {
+            k: v for split in unreadable.values() for k, v in split.items()
+        }
+        self.result = self.figures(trainer, method) | {
+            "train_samples": len(dataset.train) - len(unreadable["train"]),
+            "test_samples": len(dataset.test or ()) - len(unreadable.get("test", ())),
+            "skipped_samples": len(skipped),
+        }
+        if not trainer.is_global_zero:
+            return
+        if skipped:
+            write_csv(self.folder / SKIPPED, ("path", "reason"), skipped.items())
+        if verdict := method.verdict():
+            self.clean_probability = verdict.clean_probability.nanmean(0).cpu().numpy()
+            if lost := unreadable["train"]:
+                self.clean_probability[[path in lost for path in dataset.train.paths or ()]] = (
+                    np.nan
+                )
+            write_transition(self.folder, dataset, verdict.transition)
+            write_samples(
+                self.folder, dataset, self.clean_probability, verdict.suggested.cpu().numpy()
+            )
+        deployable(self.config, dataset, method.deployed).save(self.folder / MODEL)
+        self.recorder.write_metrics()
+        if self.recorder.metrics_behind:
+            # A report reads the finished curve from this file, so the run is not marked as finished.
+            log.warning("Close %s and run the command again to complete it.", self.folder / METRICS)
+            return
+        write_json(self.folder / RESULT, self.result)  # Last, since it marks the run as finished.
+
+    def figures(self, trainer: Trainer, method: Method) -> dict[str, Any]:
+        rows, data = self.recorder.rows, self.data
+        return {
+            "format_version": FORMAT_VERSION,
+            **summary(rows),
+            "selected_acc": self.evaluate.selected_acc,
+            "accuracy_against": "noisy held-out labels" if data.held_out else "test labels",
+            "epochs": len(rows),
+            "stopped_early": self.recorder.stopped_early,
+            "epoch_seconds": self.recorder.seconds,
+            "nominal_noise_rate": self.config.noise.rate,
+            "realised_noise_rate": data.realised_noise_rate,
+            "estimated_noise_rate": rows[-1].get("estimated_noise_rate"),
+            "data_origin": data.dataset.origin,
+            **data.fingerprints,
+            "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
+            "hardware": hardware(trainer, method),
+        }
+
+
+def report(result: dict[str, Any], folder: RunFolder) -> None:
+    if result["best_acc"] is not None:
+        log.info(
+            "Best {best_acc:.2f}  Last {last_acc:.2f}  mean of the last ten {last10_acc:.2f}  "
+            "(% of {test_samples:,} images, against {accuracy_against})".format(**result)
+        )
+    if result["selected_acc"] is not None:
+        log.info("The model chosen on validation data scores %.2f.", result["selected_acc"])
+    if result["skipped_samples"]:
+        log.warning("%d image(s) were left out: see %s.", result["skipped_samples"], SKIPPED)
+    log.info("Run folder: %s", folder.path)
