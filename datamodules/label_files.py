@@ -29,6 +29,9 @@ def human(data: Dataset, generator: Generator, path: Path, variant: str) -> np.n
         clean = np.asarray(sets.pop("clean_label"))
     except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, TypeError, OSError) as error:
         raise DataError(f"{path} is damaged, or holds more than CIFAR-N's label arrays.") from error
+    if "coarse" in variant:
+        raise DataError(f"{variant} holds CIFAR-100's 20 superclasses, not its 100 classes.")
+    sets = {name: labels for name, labels in sets.items() if "coarse" not in name}
     if variant not in sets:
         raise DataError(f"{path} has no labels called {variant!r}; it has {', '.join(sets)}.")
     ids = data.train.ids

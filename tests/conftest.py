@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import nullcontext
 
 # Before torch or wandb load: tests run side by side, and nothing may reach a network.
 os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
@@ -8,10 +9,15 @@ os.environ.pop("WANDB_API_KEY", None)
 import pytest
 import torch
 
+from noisylab.checks.stand_in_gpu import stand_in_gpu
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA GPU")
+
+@pytest.fixture(autouse=True)
+def some_gpu(request):
+    """Tests marked `gpu` run on a real one if there is one, and otherwise on the stand-in."""
+    needed = request.node.get_closest_marker("gpu") and not torch.cuda.is_available()
+    with stand_in_gpu() if needed else nullcontext():
+        yield
 
 
 @pytest.fixture(autouse=True)

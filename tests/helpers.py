@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 import torch
@@ -15,18 +16,31 @@ from PIL import Image
 from torch import nn
 
 from datamodules.dataset import Dataset, Split
+from lightning_modules.method import Method
 from lightning_modules.networks import Classifier, small_cnn
+from lightning_modules.registry import METHODS
 from noisylab.config.loading import load
 from noisylab.run.training import train
 
 ROOT = Path(__file__).parents[1]
 QUICK = ["data.name=digits", "data.subset=301", "data.batch_size=32", "trainer.max_epochs=4"]
 QUICK += ["trainer.accelerator=cpu", "wandb.mode=disabled", "output_dir=run"]
+# Methods that between them use everything that the step offers. `check_method` runs on all.
+VARIED = "standard", "dividemix", "sieve"
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
 
 
 def run(*overrides, config=None, callbacks=()):
     return train(load(config, [*QUICK, *overrides]), callbacks)
+
+
+def method_settings(method):
+    """Overrides that take any method through all its phases in a few epochs, with mixing if it can."""
+    kind = resolve_name(METHODS[method])
+    warms_up = "warmup_epochs" in kind.Options.model_fields
+    mixes = kind.mixing.__func__ is not Method.mixing.__func__
+    augment = "augment=[crop,cutmix,mixup]" if mixes else "augment=[crop]"
+    return [f"method.name={method}", augment, *["method.warmup_epochs=2"] * warms_up]
 
 
 def start(*arguments, **options):

@@ -17,7 +17,7 @@ LISTS = {
     "val": ("clean_val_key_list.txt", "clean_label_kv.txt"),
     "test": ("clean_test_key_list.txt", "clean_label_kv.txt"),
 }
-CLASSES = "category_names_eng.txt"
+CLASSES, PREFIX = "category_names_eng.txt", "images/"
 
 
 def load(root: Path, side: int = 256, max_skipped: float = 0.01) -> Dataset:
@@ -38,15 +38,18 @@ def load(root: Path, side: int = 256, max_skipped: float = 0.01) -> Dataset:
         path = folder / directory
         return frozenset(os.listdir(path) if path.is_dir() else ())  # noqa: PTH208
 
+    # Copies differ in whether their lists, and their folders, begin with images/.
+    prefix = PREFIX if (folder / PREFIX).is_dir() else ""
     splits = {}
     skipped: dict[str, str] = {}
     for name, (key_list, label_list) in LISTS.items():
         pairs = (line.rsplit(None, 1) for line in lines(texts / label_list))
-        label_of = {pair[0]: numbers.get(pair[-1]) for pair in pairs}
+        label_of = {pair[0].removeprefix(PREFIX): numbers.get(pair[-1]) for pair in pairs}
         keys, kept, labels, lost = lines(texts / key_list), [], [], {}
-        for key in keys:
+        for listed in keys:
+            key = prefix + (bare := listed.removeprefix(PREFIX))
             directory, _, file = key.rpartition("/")
-            if (label := label_of.get(key)) is None:
+            if (label := label_of.get(bare)) is None:
                 lost[key] = f"no valid label in {label_list}"
             elif file not in files_in(directory):
                 lost[key] = "the file is missing"

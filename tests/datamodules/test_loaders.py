@@ -84,3 +84,19 @@ def test_streaming_workers_serve_pass_after_pass():
         blocks = list(store.blocks(requests, substitute))
         assert [block.indices.tolist() for block in blocks] == expected
         assert np.array_equal(blocks[0].images.permute(0, 2, 3, 1), files.read(requests[0])[0])
+
+
+@pytest.mark.parametrize(("limit", "steps"), [(2, 2), (0.5, 5), (1.0, 10)])
+def test_a_limit_on_batches_holds_for_each_pass(limit, steps):
+    limited = loader(Pass(), 30)
+    limited.passes, limited.limit = [Pass(0), Pass(1)], limit
+    assert [batch.network for batch in limited] == [0] * steps + [1] * steps
+    assert len(limited) == 2 * steps
+
+
+def test_scoring_batches_shrink_with_the_size_that_the_network_works_at():
+    sizes = [
+        ScoringLoader(STORE, LABELS, np.arange(300), None, Shard(), input_size=side).size
+        for side in (None, 64, 224)
+    ]
+    assert sizes == [2000, 62, 8]

@@ -93,6 +93,14 @@ def test_human_labels_must_fit_the_data():
         label_files.human(data, rng(0), path, "worse_label")
 
 
+def test_coarse_human_labels_are_refused():
+    data = random_dataset()
+    names = "clean_label", "noisy_label", "noisy_coarse_label"
+    torch.save(dict.fromkeys(names, data.train.labels), "human.pt")
+    with pytest.raises(DataError, match="20 superclasses"):
+        label_files.human(data, rng(0), Path("human.pt"), "noisy_coarse_label")
+
+
 def test_human_labels_never_run_code():
     class Touch:
         def __reduce__(self):

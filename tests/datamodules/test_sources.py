@@ -109,3 +109,19 @@ def test_a_million_lines_become_two_tensors():
     train = clothing1m.load(root).train
     assert (len(train), train.paths[765_432], train.labels[765_433]) == (10**6, keys[765_432], 1)
     assert sum(tensor.nbytes for tensor in vars(train.paths).values()) < 35 * 10**6
+
+
+@pytest.mark.parametrize("bare_lists", ["none", "*_key_list.txt", "*.txt"])
+@pytest.mark.parametrize("bare_folders", [False, True])
+def test_clothing1m_loads_with_or_without_the_images_prefix(bare_lists, bare_folders):
+    root = clothing_layout("set")
+    expected = clothing1m.load(root).train
+    pixels = expected.images.read(np.arange(36))[0]
+    for file in root.glob(bare_lists):
+        file.write_text(file.read_text().replace("images/", ""))
+    if bare_folders:
+        (root / "images/0").rename(root / "0")
+        (root / "images").rmdir()
+    train = clothing1m.load(root).train
+    assert np.array_equal(train.labels, expected.labels)
+    assert np.array_equal(train.images.read(np.arange(36))[0], pixels)

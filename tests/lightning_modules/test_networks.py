@@ -1,25 +1,31 @@
+import copy
+
 import pytest
 import torch
-from torch.nn.functional import kl_div
 
 from lightning_modules import networks
-from lightning_modules.methods.standard import supervised_loss
 from lightning_modules.optimisation import Optimisation
 from lightning_modules.registry import NETWORKS
 from noisylab.config.schema import Model
-from noisylab.models import create_body
+from noisylab.models.networks import create_body
 
 
 @pytest.mark.parametrize(
-    ("create", "classes", "count"),
+    ("name", "shape", "classes", "count"),
     [
-        (networks.preact_resnet18, 10, 11_171_274),
-        (networks.preact_resnet18, 100, 11_217_444),
-        (networks.resnet18, 10, 11_181_642),
+        ("preact_resnet18", (3, 32, 32), 10, 11_171_274),
+        ("preact_resnet18", (3, 32, 32), 100, 11_217_444),
+        ("resnet18", (3, 32, 32), 10, 11_181_642),
+        ("mlp", (1, 28, 28), 10, 203_530),
+        ("cnn7", (3, 32, 32), 10, 518_150),
+        ("cnn9", (1, 28, 28), 10, 4_432_266),
     ],
 )
-def test_published_parameter_counts(create, classes, count):
-    assert sum(weight.numel() for weight in create(3, classes).parameters()) == count
+def test_published_parameter_counts(name, shape, classes, count):
+    assert (
+        sum(weight.numel() for weight in create_body(Model(name=name), shape, classes).parameters())
+        == count
+    )
 
 
 def test_the_identity_shortcut_takes_the_activated_input():
@@ -43,10 +49,29 @@ def test_schedules():
     assert cosine == pytest.approx([0.5, 1, 0.5, 0])
 
 
-def test_augmix_loss_is_cross_entropy_plus_twelve_divergences():
-    logits, labels = torch.randn(3, 5, 4), torch.arange(5) % 4
-    middle = logits.softmax(2).mean(0).log()
-    divergence = sum(kl_div(middle, p, reduction="batchmean") for p in logits.softmax(2)) / 3
-    expected = torch.nn.functional.cross_entropy(logits[0], labels) + 12 * divergence
-    terms = supervised_loss(torch.nn.Identity(), logits, torch.eye(4)[labels], None)
-    torch.testing.assert_close(terms["loss"], expected)
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"drop_epoch": [2, 8], "drop_factor": 100}, [1, 0.01, 0.01, 0.0001]),
+        ({"schedule": "linear", "drop_epoch": 2}, [1, 1, 5 / 8, 1 / 8]),
+        (
+            {"schedule": "cosine", "warmup": 0, "min_lr": 0.2, "restart_epochs": 4},
+            [1, 0.6, 0.8828, 0.8828],
+        ),
+    ],
+)
+def test_published_schedules(options, expected):
+    rates = [Optimisation(1, **options).rate(epoch, 10) for epoch in (0, 2, 5, 9)]
+    assert rates == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(("name", "side"), [("tiny_vit_5m_224", 64), ("levit_128s", 64)])
+def test_no_network_keeps_stale_values_in_eval_mode(name, side):
+    """A graph and an averaged teacher both change the weights without leaving eval mode."""
+    used = create_body(Model(name=name), (3, side, side), 4).eval()
+    fresh, images = copy.deepcopy(used), torch.randn(2, 3, side, side)
+    with torch.no_grad():
+        used(images)
+        for weight, other in zip(used.parameters(), fresh.parameters(), strict=True):
+            other.copy_(weight.add_(torch.randn_like(weight), alpha=0.05))
+        assert torch.equal(used(images), fresh(images))

@@ -1,9 +1,11 @@
+import ast
 import shlex
 from pathlib import Path
 
 import pytest
-from helpers import finish, start
+from helpers import ROOT, finish, start
 
+from lightning_modules.registry import METHODS
 from noisylab.config.loading import SHIPPED, flattened, load, to_yaml
 from noisylab.config.resolving import resolve
 
@@ -25,6 +27,10 @@ def resolved(config, *overrides):
         ("data.name=cifar100 noise.kind=asymmetric", (150, 0.5, 30, True, 1)),
         ("data.name=cifar100 noise.kind=instance", (25, 0.5, 30, True, 1)),
         ("data.name=mnist trainer.max_epochs=50", (0, 0.5, 5, False, 1)),
+        ("data.name=cifar100 trainer.max_epochs=20", (150, 0.5, 2, False, 1)),
+        ("trainer.max_epochs=4", (25, 0.5, 1, False, 1)),
+        ("trainer.max_epochs=4 method.warmup_epochs=3", (25, 0.5, 3, False, 1)),
+        ("trainer.max_epochs=600", (25, 0.5, 10, False, 1)),
         ("noise.rate=0.2 method.lambda_u=7 method.warmup_epochs=0", (7, 0.5, 0, False, 1)),
     ],
 )
@@ -32,7 +38,7 @@ def test_dividemix_presets(overrides, expected):
     settings = resolved("dividemix_cutmix_autoaug.yaml", *overrides.split())
     keys = "lambda_u", "threshold", "warmup_epochs", "confidence_penalty", "loss_history"
     assert tuple(settings[f"method.{key}"] for key in keys) == expected
-    assert settings["method.warmup_augment"] == ["crop", "flip"]
+    assert settings["method.warmup_augment"] == ["crop", "flip"][: 2 - ("mnist" in overrides)]
 
 
 @pytest.mark.parametrize(
@@ -99,6 +105,13 @@ def test_files_as_people_write_them():
         ("data.name=arrays data.root=gone.npz", "is not a file"),
         ("data.mean=[0,0]", "one for each channel"),
         ("trainer.devices=3 trainer.accelerator=cpu", "choose a multiple of 3"),
+        ("method.name=elr augment=[mixup]", "does not mix samples"),
+        ("method.name=jocor noise.kind=none", "method.noise_rate needs a value"),
+        ("method.name=gone.py:Mine", "gone.py does not exist"),
+        ("method.name=no.such.module:Mine", "There is no module"),
+        ("method.name=json:loads", "not a subclass"),
+        ("optimizer.min_lr=0.001", "has no effect with optimizer.schedule=step"),
+        ("optimizer.name=adam optimizer.nesterov=true", "is for SGD"),
         ("seed", "not an override"),
         ("--config gone.yaml", "does not exist"),
     ],
@@ -113,3 +126,14 @@ def test_bad_input_gets_one_message_and_leaves_nothing(arguments, message, cli):
 def test_a_config_error_does_not_load_torch():
     output = finish(start("-X", "importtime", "-m", "train", "noise.rate=2"), status=1)
     assert "noisylab.config" in output and "torch" not in output
+
+
+def test_no_source_file_but_the_registry_names_a_method():
+    """A method may build on the one that its paper builds on."""
+    packages = "augment", "datamodules", "lightning_modules", "noisylab"
+    sources = [path for package in packages for path in (ROOT / package).rglob("*.py")]
+    for path in sources:
+        if path.parent.name != "methods" and path != ROOT / "lightning_modules/registry.py":
+            nodes = list(ast.walk(ast.parse(path.read_bytes())))
+            assert not {n.value for n in nodes if isinstance(n, ast.Constant)} & set(METHODS), path
+            assert not [n for n in nodes if ".methods" in str(getattr(n, "module", ""))], path

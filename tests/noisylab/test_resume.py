@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import (
     QUICK,
+    VARIED,
     assert_same_run,
     finish,
     json_of,
@@ -20,8 +21,8 @@ from helpers import (
 )
 from pytorch_lightning import Callback
 
-from lightning_modules.registry import METHODS
 from noisylab.errors import UserError
+from noisylab.run import devices
 from noisylab.run.folder import locked
 
 
@@ -38,7 +39,7 @@ def epochs_saved(folder="run"):
     return torch.load(Path(folder, "checkpoints/last.ckpt"), weights_only=True)["finished_epochs"]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", VARIED)
 def test_a_run_broken_in_every_epoch_equals_an_unbroken_one(method):
     """That covers warm-up, its boundary and the drop in the learning rate."""
     settings = [
@@ -194,3 +195,52 @@ def test_signals_stop_a_real_process_and_lose_nothing():
     run(*settings, "output_dir=unbroken")
     assert_same_run("run", "unbroken")
     assert len(json_of("run/result.json")["epoch_seconds"]) == 40
+
+
+def test_a_spreadsheet_that_holds_metrics_open_ends_no_run(monkeypatch, caplog):
+    """As on Windows, where an open file cannot be replaced."""
+    usual = Path.replace
+
+    def refusing(source, target):
+        if target.name == "metrics.csv" and target.exists():
+            raise PermissionError(13, "Access is denied")
+        return usual(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", refusing)
+        patch.setattr("time.sleep", lambda _: None)
+        assert run()["epochs"] == 4
+    assert caplog.text.count("close it in any program") == 1
+    assert Path("run/checkpoints/model.pt").exists()
+    run()
+    run("output_dir=unbroken")
+    assert_same_run("run", "unbroken")
+
+
+def test_a_handler_of_the_host_program_stays():
+    """submitit lets SIGTERM pass, and queues the job again on the signal that follows."""
+
+    class Preempt(Callback):
+        def on_train_batch_end(self, *_):
+            signal.raise_signal(signal.SIGTERM)
+
+    passed = []
+    previous = signal.signal(signal.SIGTERM, lambda *_: passed.append(True))
+    try:
+        assert run("trainer.max_epochs=1", callbacks=[Preempt()])["epochs"] == 1
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    assert len(passed) == 10
+
+
+def test_a_resumed_run_keeps_its_precision(monkeypatch):
+    def precision(*overrides):
+        return run("data.batch_size=128", *overrides)["hardware"]["precision"]
+
+    monkeypatch.setattr(devices, "has_native_bfloat16", lambda: False)
+    assert precision("trainer.max_epochs=1") == "32-true"
+    monkeypatch.setattr(devices, "has_native_bfloat16", lambda: True)
+    assert precision("trainer.max_epochs=2") == "32-true"
+    assert precision("trainer.max_epochs=1", "output_dir=new") == "bf16-mixed"
+    assert precision("trainer.max_epochs=2", "output_dir=new", "accelerate=false") == "32-true"
+    assert precision("trainer.max_epochs=1", "output_dir=small", "data.batch_size=32") == "32-true"

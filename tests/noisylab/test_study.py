@@ -10,9 +10,10 @@ import yaml
 from helpers import json_of, rows_of, run
 from sklearn.datasets import load_digits
 
-from noisylab.config.loading import load, parse_overrides, to_yaml
+from lightning_modules.registry import METHODS
+from noisylab.config.loading import SHIPPED, load, parse_overrides, to_yaml
 from noisylab.config.resolving import resolve
-from noisylab.run.assembly import augmentation_callbacks
+from noisylab.run.augmentation import augmentation_callbacks
 from noisylab.study import published
 from noisylab.study.cells import expand
 from noisylab.study.dashboard import layout
@@ -43,6 +44,33 @@ def test_the_studies_are_exactly_the_published_cells():
     assert sorted(found) == sorted(tuple(row.values())[:6] for row in published.figures())
     data = "mnist", "cifar10", "cifar100", "clothing1m"
     assert len(found) == sum(len(published.published(name)) for name in data) == 370
+
+
+def test_the_stored_recipes_are_those_of_the_studies():
+    """If this fails, run `python -m noisylab.study.published`."""
+    assert json_of(published.RECIPES) == published.resolved_recipes()
+
+
+def test_table_two_leaves_out_what_the_study_did_not_use_on_mnist():
+    def all_basic(name):
+        cell = expand(Path(f"studies/{name}.yaml"), {}, ["all basic*"])[1][0]
+        return set(cell.config.augment)
+
+    unused = {"equalize", "posterize", "solarize", "contrast", "autocontrast", "brightness"}
+    assert all_basic("table3") - all_basic("table2") == unused
+
+
+@pytest.mark.parametrize("path", sorted((SHIPPED / "studies").glob("*.yaml")), ids=lambda p: p.stem)
+def test_every_built_in_study_resolves(path):
+    for cell in expand(path, {}, seeds=[0])[1]:
+        assert len(augmentation_callbacks(cell.config)) >= bool(cell.config.augment)
+
+
+def test_the_baselines_share_network_augmentation_and_length():
+    configs = [cell.config for cell in expand(Path("studies/baselines.yaml"), {}, seeds=[0])[1]]
+    assert {config.method.name for config in configs} == set(METHODS)
+    shared = {(c.model.name, *c.augment[:2], c.trainer.max_epochs) for c in configs}
+    assert shared == {("preact_resnet18", "crop", "flip", 200)}
 
 
 def test_filters_seeds_and_overrides(cli):

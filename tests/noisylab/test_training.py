@@ -1,4 +1,3 @@
-import json
 import multiprocessing
 from pathlib import Path
 
@@ -7,29 +6,31 @@ import pytest
 import torch
 from helpers import (
     QUICK,
+    VARIED,
     assert_same_run,
     clothing_layout,
     finish,
+    free_port,
     json_of,
     photo_folder,
     rows_of,
     run,
     start,
-    state_of,
 )
 from PIL import Image
 from pytorch_lightning import Callback
 
-from lightning_modules.registry import METHODS
 from noisylab.config.loading import SHIPPED
 from noisylab.errors import UserError
 from noisylab.models import load_model
+from noisylab.run import progress
 
 PHOTOS = "model.name=small_cnn", "data.size=20", "data.batch_size=8", "data.workers=0"
 
 
 @pytest.mark.parametrize("config", sorted(path.name for path in SHIPPED.glob("*.yaml")))
-def test_every_config_runs(config):
+def test_every_config_runs(config, caplog):
+    caplog.set_level("INFO")
     result = run(config=config)
     accuracies = [float(row["test_acc"]) for row in rows_of("run/metrics.csv")]
     assert (result["best_acc"], result["last_acc"]) == (max(accuracies), accuracies[-1])
@@ -49,6 +50,29 @@ def test_output_is_free_of_library_noise_and_needs_no_wandb():
     assert [line.split()[0] for line in lines] == starts.split()
 
 
+def test_the_log_says_how_long_is_left(monkeypatch, caplog):
+    caplog.set_level("INFO")
+    monkeypatch.setattr(progress, "EARLY_ESTIMATE_SECONDS", 0)
+    run()
+    log = Path("run/train.log").read_text()
+    assert log.index("At the pace of the first steps, about") < log.index("epoch 0")
+    assert log.count(" left") == 4
+    assert [progress.duration(s) for s in (90, 600, 9000, 2e6)] == [
+        "90 s",
+        "10 min",
+        "2 h",
+        "23 days",
+    ]
+
+
+def test_an_unreachable_hub_is_reported_at_once():
+    closed = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "HF_HOME": "empty"}
+    closed |= {"HF_HUB_CACHE": "empty", "no_proxy": "127.0.0.1"}
+    output = finish(start("-m", "train", *QUICK, "model.name=resnet18.a1_in1k", env=closed), 1)
+    assert "Downloading the weights" in output and "cannot be fetched" in output
+    assert "Traceback" not in output and "Retrying" not in output
+
+
 def test_augmix_consistency():
     run("augment=[crop,{augmix: {jsd: true}}]")
     assert all(float(row["loss_consistency"]) > 0 for row in rows_of("run/metrics.csv"))
@@ -64,33 +88,6 @@ def test_saved_labels_repeat_the_run_and_the_noise_has_its_own_seed():
     assert_same_run("run", "again")
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_training_never_depends_on_true_or_test_labels(method):
-    from sklearn.datasets import load_digits
-
-    digits, draws = load_digits(), np.random.default_rng(0)
-    images, labels = (digits.images * 15).astype(np.uint8), digits.target
-    Path("given.json").write_text(json.dumps(labels[:300].tolist()))
-    for name, truth in (("honest", labels), ("scrambled", draws.permutation(labels))):
-        np.savez(
-            name,
-            train_images=images[:300],
-            train_labels=truth[:300],
-            test_images=images[300:500],
-            test_labels=truth[300:500],
-        )
-        own = (
-            "data.name=arrays",
-            f"data.root={name}.npz",
-            "noise.kind=file",
-            "noise.path=given.json",
-        )
-        run(*own, f"method.name={method}", "model.name=small_cnn", f"output_dir={name}")
-    torch.testing.assert_close(
-        state_of("honest"), state_of("scrambled"), rtol=0, atol=0, equal_nan=True
-    )
-
-
 def test_without_a_test_set_a_part_is_held_out_and_called_noisy():
     result = run("data.name=folder", f"data.root={photo_folder('set', each=20)}", *PHOTOS)
     assert (result["train_samples"], result["test_samples"]) == (54, 6)
@@ -100,7 +97,7 @@ def test_without_a_test_set_a_part_is_held_out_and_called_noisy():
     )
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", VARIED)
 def test_streamed_and_resident_images_train_alike(method):
     own = (
         "data.name=folder",

@@ -5,13 +5,14 @@ import literal_dividemix
 import numpy as np
 import pytest
 import torch
-from helpers import classifier, random_dataset, rows_of, run
+from helpers import classifier, random_dataset, rows_of, run, state_of
 from pytorch_lightning import Callback, Trainer
 from sklearn.mixture import GaussianMixture
 from torch.nn.functional import cross_entropy
 
 from augment.callbacks import Augment, Mix
 from augment.registry import create
+from datamodules.batch import Batch
 from datamodules.module import NoisyDataModule
 from lightning_modules.losses import negative_entropy, prior_penalty
 from lightning_modules.methods import dividemix
@@ -30,7 +31,14 @@ def fit(callbacks, epochs=2, **options):
         optimisation=Optimisation(schedule="constant"),
         **options,
     )
-    trainer = Trainer(accelerator="cpu", max_epochs=epochs, barebones=True, callbacks=callbacks)
+    trainer = Trainer(
+        accelerator="cpu",
+        max_epochs=epochs,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        callbacks=callbacks,
+    )
     trainer.fit(method, NoisyDataModule(random_dataset(90), batch_size=16))
     return method
 
@@ -60,7 +68,7 @@ class AgainstTheLiteralStep(Callback):
             optimizer,
             copy.deepcopy(method.networks[1 - batch.network].state_dict()),
         )
-        method.totals = {}
+        method.loop.totals = {}
 
     def mixmatch(self, trainer, method, batch):
         clean = method.clean_probability[1 - batch.network]
@@ -83,12 +91,12 @@ class AgainstTheLiteralStep(Callback):
                 box,
                 batch.mix.partner,
                 150 * np.clip((epoch - 1) / 16, 0, 1),
-                not method.train_unlabelled,
+                not method.options.train_unlabelled,
             ),
         )
 
     def on_train_batch_end(self, trainer, method, outputs, batch, _):
-        ((names, (values, _)),) = method.totals.items()
+        ((names, (values, _)),) = method.loop.totals.items()
         close(dict(zip(names, values, strict=True)), self.terms, rtol=1e-4, atol=1e-5)
         network = method.networks[batch.network]
         close(network.state_dict(), self.student.state_dict(), rtol=1e-4, atol=1e-5)
@@ -154,13 +162,12 @@ def test_loss_history_averages_the_latest_epochs(monkeypatch):
 
 def test_separate_targets_come_from_the_weak_views():
     seen = []
-    networks = classifier(), classifier()
-    networks[0].register_forward_pre_hook(
+    method = fit([], 1, warmup_epochs=1)
+    method.network.register_forward_pre_hook(
         lambda _, inputs: seen.append(float(inputs[0].float().mean()))
     )
     views = torch.tensor([10, 10, 200, 200]).byte().view(4, 1, 1, 1, 1).expand(4, 3, 1, 8, 8)
-    samples = dividemix.Samples(views, torch.arange(3), torch.ones(3), views)
-    dividemix.mixmatch_loss(*networks, samples, None, torch.ones(()), torch.ones(4) / 4, 0.5, True)
+    method.loss(Batch(views, torch.arange(3), torch.arange(3), views, scalars={"lambda_u": 1}))
     assert seen == [10, 10, 10, 10, 200]
 
 
@@ -181,7 +188,7 @@ def test_a_collapsed_split_is_logged_and_survived(kept, message, monkeypatch, ca
         method = fit([Mix(create("mixup"))], warmup_epochs=1)
     assert f"{kept} labelled and {90 - kept} unlabelled samples at threshold 0.5" in caplog.text
     assert message in caplog.text
-    assert np.isfinite(method.metrics["loss"])
+    assert np.isfinite(method.trainer.callback_metrics["loss"])
 
 
 def test_constant_losses_keep_every_label():
@@ -203,3 +210,9 @@ def test_dividemix_ends_well_above_standard_training():
     assert standard["best_acc"] - standard["last_acc"] > 10
     assert robust["last_acc"] > max(93, standard["last_acc"] + 15)
     assert float(rows_of("dividemix/metrics.csv")[-1]["selection_auroc"]) > 0.97
+
+
+def test_a_limit_on_batches_trains_both_networks():
+    run("method.name=dividemix", "trainer.limit_train_batches=2", "trainer.max_epochs=1")
+    state = state_of("run")
+    assert [int(state[f"networks.{n}.body.1.num_batches_tracked"]) for n in (0, 1)] == [2, 2]

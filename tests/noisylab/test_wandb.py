@@ -6,6 +6,8 @@ import pytest
 import wandb
 from helpers import photo_folder, rows_of, run
 from wandb.proto.wandb_internal_pb2 import Record
+from wandb.sdk import wandb_setup
+from wandb.sdk.lib.wbauth import write_netrc_auth
 
 from noisylab.config.resolving import resolve
 from noisylab.run.wandb_logging import mode_of
@@ -88,9 +90,37 @@ def test_paths_and_images_are_sent_only_when_asked(share):
     assert any(path.suffix == ".png" for path in sent) == share
 
 
-def test_without_a_login_it_goes_offline(monkeypatch):
+KEY = "0" * 40
+OWN_HOST = "[default]\nbase_url = http://127.0.0.1:9\n"
+
+
+@pytest.mark.parametrize(
+    ("host", "settings_file", "expected"),
+    [
+        (None, "", "offline"),
+        (wandb.Settings().base_url, "", "online"),
+        ("http://127.0.0.1:9", OWN_HOST, "online"),  # wandb login --host
+        (wandb.Settings().base_url, OWN_HOST, "offline"),
+        (wandb.Settings().base_url, "[default]\nmode = offline\n", "offline"),  # wandb offline
+        (wandb.Settings().base_url, "[default]\nmode = disabled\n", "disabled"),
+    ],
+)
+def test_the_mode_follows_wandb_itself(host, settings_file, expected, monkeypatch):
+    """This only reads what `wandb login` and `wandb offline` write: no run is started."""
     monkeypatch.delenv("WANDB_MODE")
-    assert mode_of(resolve({})) == mode_of(resolve({"wandb": {"mode": "online"}})) == "offline"
+    monkeypatch.setattr(wandb_setup, "_singleton", None)
+    Path(".cache").mkdir()
+    Path(".cache/settings").write_text(settings_file)
+    if host:
+        write_netrc_auth(host=host, api_key=KEY)
+    assert mode_of(resolve({})) == expected
+
+
+def test_finishing_has_a_time_out(monkeypatch):
+    seen = []
+    monkeypatch.setattr(wandb, "init", lambda **options: seen.append(options["settings"]))
+    run("wandb.mode=offline", "trainer.max_epochs=1")
+    assert seen[0].finish_timeout > 0
 
 
 @pytest.mark.parametrize(("owner", "name"), [(wandb, "init"), (wandb.Run, "log")])
