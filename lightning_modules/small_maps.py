@@ -130,8 +130,8 @@ def tune_small_maps(network: nn.Module, example: Tensor) -> None:
         # A convolution that is used twice could be shared, or meet two sizes.
         if isinstance(conv, nn.Conv2d) and len(sizes[conv]) == 1:
             size, positions = sizes[conv][0]
-            if positions <= MOST_POSITIONS:
-                network.set_submodule(name, SmallMapConv(conv, size))
+            if positions <= MOST_POSITIONS and (tuned := SmallMapConv(conv, size)).weight.numel():
+                network.set_submodule(name, tuned)
 
 
 def keep_state_ordinary(module: nn.Module, optimizer: Optimizer) -> None:

@@ -23,6 +23,10 @@ def test_any_small_convolution_keeps_its_outputs_and_gradients(seed):
     )
     conv = nn.Conv2d(3, 5, kernel, stride, padding, dilation, bias=seed % 2).double()
     tuned, results = SmallMapConv(copy.deepcopy(conv), size), []
+    if not tuned.weight.numel():  # It meets nothing but padding, and is left as it is.
+        tune_small_maps(network := nn.Sequential(conv), torch.zeros(2, 3, *size).double())
+        assert network[0] is conv
+        return
     maps = torch.randn(4, 3, *size, dtype=torch.double, requires_grad=True)
     for layer in (conv, tuned):
         outputs = layer(maps)

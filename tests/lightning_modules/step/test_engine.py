@@ -117,7 +117,7 @@ def test_float16_scaling_leaves_the_steps_as_they_are():
         return method
 
     scaled = fit([MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))])
-    assert scaled.loop.engine.scaler.get_scale() == 2**16
+    assert scaled.loop.engine.update.scaler.get_scale() == 2**16
     torch.testing.assert_close(scaled.networks.state_dict(), fit(None).networks.state_dict())
 
 
