@@ -17,7 +17,8 @@ import typer
 
 from benchmarks import augmentation
 from benchmarks.common import NOISYLAB, header, line, timed, write_arrays, write_photos
-from noisylab.config.loading import read_yaml, to_yaml
+from noisylab.config.loading import read_yaml
+from noisylab.config.yaml_text import to_yaml
 from noisylab.run.hardware import cores
 
 GPU = torch.cuda.is_available()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from datamodules.decoding import Decoding
 from datamodules.images import ImageFiles, PackedPaths
 
 
@@ -62,8 +63,11 @@ class Dataset:
     val: Split | None = None
     trusted: bool = False  # the training labels are known to be true
     origin: str = ""  # where it was read from, in words
+    layout: str = ""  # how a user's files were understood, in words
+    decoding: Decoding | None = None  # of image files
     folder: Path | None = None  # what the paths of the splits are relative to
     skipped: dict[str, str] = field(default_factory=dict)  # path or line: why it was left out
+    ignored: dict[str, str] = field(default_factory=dict)  # files that are no part of the data
     stamp: str = ""  # changes when files that are not held in memory change
     source_size: int = 0  # training samples in the source, before any subset is taken
 

@@ -1,38 +1,15 @@
-"""Image files: one decoder for every path into the product, and a compact index of many files."""
+"""Many image files: a compact index of their paths, and decoding them on demand."""
 
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
 
-MAX_PIXELS = 80_000_000
-
-
-def decode(path: Path, height: int, width: int) -> np.ndarray:
-    """The upright image as RGB, scaled to cover the size and cropped about its centre."""
-    with Image.open(path) as file:
-        if file.width * file.height > MAX_PIXELS:
-            raise ValueError(f"{file.width} × {file.height} is over {MAX_PIXELS:,} pixels")
-        # Large JPEGs decode several times faster at a reduced scale.
-        file.draft(None, (2 * max(height, width),) * 2)
-        image = ImageOps.exif_transpose(file)
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16-bit values at 255.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "F":
-        raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits")
-    if image.has_transparency_data:
-        # What lies under transparent pixels is arbitrary, so show white as a viewer does.
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return np.asarray(
-        ImageOps.fit(image.convert("RGB"), (width, height), Image.Resampling.BILINEAR)
-    )
+from datamodules.decoding import Decoding, decode
 
 
 class PackedPaths:
@@ -66,6 +43,7 @@ class ImageFiles:
     folder: Path
     paths: PackedPaths
     size: tuple[int, int]  # height, width
+    decoding: Decoding = field(default_factory=Decoding)
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
@@ -84,7 +62,7 @@ class ImageFiles:
 
         def fill(position: int, row: int) -> None:
             try:
-                pixels[position] = decode(self.folder / self.paths[row], *self.size)
+                pixels[position] = decode(self.folder / self.paths[row], *self.size, self.decoding)
             except Exception as error:  # Pillow's plugins raise all kinds on damaged files.
                 failures[int(row)] = str(error)
 

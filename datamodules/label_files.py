@@ -1,16 +1,20 @@
 """Training labels that come from a file: people's (CIFAR-N), or those of another run."""
 
 import json
+import math
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from datamodules.class_numbers import READINGS, by_version_1, classes_of, number_in
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError
-from datamodules.noise import Generator, class_index
+from datamodules.noise import Generator
 from datamodules.tables import read_table
+from datamodules.text import read_text
 
 CIFAR_N = "https://github.com/UCSC-REAL/cifar-10-100n"
 
@@ -43,43 +47,86 @@ def human(data: Dataset, generator: Generator, path: Path, variant: str) -> np.n
     return np.asarray(sets[variant], np.int64)[ids]
 
 
-def file(data: Dataset, generator: Generator, path: Path) -> np.ndarray:
-    """A JSON list with a class number per training sample, or a table of `index` and `label`."""
+def file(
+    data: Dataset, generator: Generator, path: Path, numbering: str | None = None, version: int = 2
+) -> np.ndarray:
+    """A JSON list with a class for each training sample, or a table of `index` and `label`."""
     if not path.is_file():
         raise DataError(f"The label file {path} does not exist.")
-    labels = from_list(path, data) if path.suffix.lower() == ".json" else from_table(path, data)
-    if (labels[data.train.ids] < 0).any():
-        missing = data.train.ids[labels[data.train.ids] < 0]
+    is_list = path.suffix.lower() == ".json"
+    indices, labels, places = (from_list if is_list else from_table)(path, data.source_size)
+    usual = [numbering] if numbering else ["from_0", "names"] if is_list else ["names", "from_0"]
+    if version == 1 and not is_list and (own := by_version_1(labels, data.classes)).min() >= 0:
+        chosen, readings = "names", {"names": own}
+    else:
+        chosen, readings = classes_of(labels, places, data.classes, usual)
+
+    by_index = {reading: np.full(data.source_size, -1) for reading in readings}
+    for reading, classes in readings.items():
+        by_index[reading][indices[::-1]] = classes[::-1]  # The first of an index's rows stays.
+    if len(twice := np.flatnonzero(by_index[chosen][indices] != readings[chosen])):
+        raise DataError(
+            f"{places[twice[0]]}: sample {indices[twice[0]]} already has another label."
+        )
+    if len(missing := data.train.ids[by_index[chosen][data.train.ids] < 0]):
         raise DataError(f"{path} has no label for {len(missing):,} samples, such as {missing[0]}.")
-    return labels[data.train.ids]
+    if numbering is None and version > 1:
+        refuse_likelier_reading(path, data, chosen, by_index)
+    return by_index[chosen][data.train.ids]
 
 
-def from_list(path: Path, data: Dataset) -> np.ndarray:
+def refuse_likelier_reading(
+    path: Path, data: Dataset, chosen: str, by_index: dict[str, np.ndarray]
+) -> None:
+    """Noisy labels still resemble the data's own, so a reading that does so far more is suspect."""
+    train = data.train
+
+    def refuse_if_likelier(labels: np.ndarray, how: str, remedy: str) -> None:
+        ours, theirs = (own == train.labels for own in (by_index[chosen][train.ids], labels))
+        # A sign test, at three standard deviations.
+        if theirs.sum() - ours.sum() > 3 * math.sqrt((ours != theirs).sum()):
+            raise DataError(
+                f"Read as {READINGS[chosen]}, {ours.mean():.0%} of the labels in {path} are the "
+                f"data's own; read {how}, {theirs.mean():.0%} are. {remedy}, or set "
+                f"noise.numbering={chosen} to keep the first reading."
+            )
+
+    for reading, labels in by_index.items():
+        refuse_if_likelier(
+            labels[train.ids], f"as {READINGS[reading]}", f"Set noise.numbering={reading}"
+        )
+    if train.paths is not None and len(train) == data.source_size:
+        paths = [re.sub(r"[0-9]+", lambda found: found[0].zfill(20), own) for own in train.paths]
+        refuse_if_likelier(
+            by_index[chosen][np.argsort(np.argsort(paths, kind="stable"))],
+            "with the files in numeric order (2 before 10)",
+            "An index counts the files by their paths in text order (10 before 2). Reorder the file",
+        )
+
+
+def from_list(path: Path, size: int) -> tuple[np.ndarray, list[str], list[str]]:
+    """The indices, their labels, and where each stands."""
     try:
-        labels = json.loads(path.read_bytes())
+        labels = json.loads(read_text(path))
     except ValueError as error:
         raise DataError(f"{path} is not valid JSON: {error}") from error
-    if not isinstance(labels, list) or len(labels) != data.source_size:
-        raise DataError(f"{path} must be a list of {data.source_size:,} class numbers.")
-    for position, label in enumerate(labels):
-        if isinstance(label, bool) or label not in range(len(data.classes)):
+    if not isinstance(labels, list) or len(labels) != size:
+        raise DataError(f"{path} must be a list of {size:,} class numbers.")
+    return np.arange(size), list(map(str, labels)), [f"{path}, entry {n}" for n in range(size)]
+
+
+def from_table(path: Path, size: int) -> tuple[np.ndarray, list[str], list[str]]:
+    rows = dict(read_table(path, ("index", "label")))
+    numbers = [number_in(row["index"]) for row in rows.values()]
+    # Every index from 1 to the size can mean only one thing.
+    first = int(set(numbers) == set(range(1, size + 1)))
+    for (line, row), number in zip(rows.items(), numbers, strict=True):
+        if number is None or not 0 <= number - first < size:
+            hint = " The indices must count from 0." if number == size else ""
             raise DataError(
-                f"{path}, entry {position}: {label!r} is not a class number "
-                f"below {len(data.classes)}."
+                f"{path}, line {line}: {row['index']!r} is not an index below {size:,}.{hint}"
             )
-    return np.array(labels, np.int64)
-
-
-def from_table(path: Path, data: Dataset) -> np.ndarray:
-    labels = np.full(data.source_size, -1)
-    for line, row in read_table(path, ("index", "label")):
-        try:
-            if not row["index"].isdecimal() or int(row["index"]) >= len(labels):
-                raise DataError(f"{row['index']!r} is not an index below {len(labels):,}.")
-            index, label = int(row["index"]), class_index(row["label"], data.classes)
-            if labels[index] not in (-1, label):
-                raise DataError(f"sample {index} already has another label.")
-        except DataError as error:
-            raise DataError(f"{path}, line {line}: {error}") from error
-        labels[index] = label
-    return labels
+    if not rows:
+        raise DataError(f"{path} has no rows.")
+    places = [f"{path}, line {line}" for line in rows]
+    return np.array(numbers) - first, [row["label"] for row in rows.values()], places

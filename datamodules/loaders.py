@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.transforms.v2.functional import center_crop
+from torchvision.transforms.v2.functional import center_crop, resize
 
 from datamodules.batch import Batch, Pass, generator
+from datamodules.decoding import Decoding
 from datamodules.stores import Store
 
 # Augmentation costs a fixed number of kernel launches per call, so blocks are large. The size is
@@ -47,8 +48,20 @@ def cut(order: np.ndarray, size: int, smallest: int) -> list[np.ndarray]:
     return np.split(order, range(size, len(order) - smallest + 1, size))
 
 
-def centre_cropped(images: Tensor, crop_size: int | None) -> Tensor:
-    return images if crop_size is None else center_crop(images, [crop_size, crop_size])
+class Frame(NamedTuple):
+    """The side that networks are given. Photos are stored larger, which leaves room to crop."""
+
+    side: int | None = None
+    whole: bool = False  # An image that no transform has cropped is shrunk, not cut.
+
+    def __call__(self, images: Tensor) -> Tensor:
+        if self.side is None:
+            return images
+        return (resize if self.whole else center_crop)(images, [self.side, self.side])
+
+
+def frame_for(side: int | None, decoding: Decoding | None) -> Frame:
+    return Frame(side, whole=decoding is not None and decoding.fit != "crop")
 
 
 @dataclass
@@ -60,7 +73,7 @@ class TrainLoader:
     passes: Sequence[Pass]
     transforms: Mapping[str, Sequence[Transform]]
     batch_size: int
-    crop_size: int | None
+    frame: Frame
     shard: Shard
     seed: int
     # Asked when iteration starts: after a resume Lightning builds the loader an epoch early.
@@ -134,7 +147,7 @@ class TrainLoader:
             view = views[0] if plan.chained and views else images
             for transform in self.transforms.get(name, ()):
                 view = transform(view, draws)
-            views.append(centre_cropped(view, self.crop_size))
+            views.append(self.frame(view))
         return torch.stack(views)
 
 
@@ -149,7 +162,7 @@ class ScoringLoader:
     store: Store
     labels: Tensor
     indices: np.ndarray
-    crop_size: int | None
+    frame: Frame
     shard: Shard
     transforms: Sequence[Transform] = ()
     seed: int = 0
@@ -175,5 +188,5 @@ class ScoringLoader:
                 draws = generator(self.seed, self.epoch, f"scoring from {request[0]}")
                 for transform in self.transforms:
                     images = transform(images, draws)
-                views = centre_cropped(images, self.crop_size)[None].contiguous()
+                views = self.frame(images)[None].contiguous()
                 yield Batch(views, self.labels[indices], indices, full=len(indices) == self.size)

@@ -14,7 +14,7 @@ from datamodules.batch import Batch, Pass, TrainingData, generator
 from datamodules.dataset import Dataset, Split
 from datamodules.errors import DataError
 from datamodules.images import ImageFiles
-from datamodules.loaders import ScoringLoader, Shard, TrainLoader, Transform
+from datamodules.loaders import ScoringLoader, Shard, TrainLoader, Transform, frame_for
 from datamodules.stores import ResidentImages, Store, StreamedImages, check_skipped
 
 
@@ -22,7 +22,7 @@ class NoisyDataModule(LightningDataModule):
     """Serves `dataset`, whose training labels are the given, possibly wrong, ones.
 
     `batch_size` is global: processes share each batch. Stored images larger than `crop_size` are
-    centre-cropped to it unless a transform has cropped them. `workers` decode streamed files.
+    brought to it unless a transform has cropped them. `workers` decode streamed files.
     `input_size` is the side that the network rescales images to, which sizes the scoring batches.
     """
 
@@ -37,7 +37,8 @@ class NoisyDataModule(LightningDataModule):
         input_size: int | None = None,
     ) -> None:
         super().__init__()
-        self.batch_size, self.crop_size, self.seed = batch_size, crop_size, seed
+        self.batch_size, self.seed = batch_size, seed
+        self.frame = frame_for(crop_size, dataset.decoding)
         self.workers, self.max_skipped, self.input_size = workers, max_skipped, input_size
         self.num_classes = len(dataset.classes)
         self.splits = dataset.splits
@@ -96,7 +97,7 @@ class NoisyDataModule(LightningDataModule):
             self.passes,
             self.transforms,
             self.batch_size,
-            self.crop_size,
+            self.frame,
             self.shard,
             self.seed,
             epoch=lambda: self.attached.current_epoch,
@@ -175,7 +176,7 @@ class TrainingView:
             module.stores[split],
             self.labels if split == "train" else torch.full_like(module.labels[split], -1),
             np.arange(self.size_of(split)) if indices is None else indices,
-            module.crop_size,
+            module.frame,
             module.shard,
             module.transforms.get(view, ()) if view else (),
             module.seed,

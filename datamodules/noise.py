@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from datamodules.class_numbers import by_version_1, classes_of
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError
 from datamodules.images import pixels_of
@@ -110,13 +111,19 @@ def matrix(
     matrix: Sequence[Sequence[float]] | None = None,
     map: Mapping[str, str] | None = None,
     rate: float | None = None,
+    numbering: str | None = None,
+    version: int = 2,
 ) -> np.ndarray:
     """Draw from `matrix[true][given]`, or follow the class `map` with probability `rate`."""
     classes = len(data.classes)
-    if map is not None and rate is not None:
+    if map and rate is not None:
         transition = np.eye(classes)
-        for source, target in map.items():
-            row, column = class_index(source, data.classes), class_index(target, data.classes)
+        labels = [label for pair in map.items() for label in pair]
+        if version > 1 or (named := by_version_1(labels, data.classes)).min() < 0:
+            usual = [numbering] if numbering else ["names", "from_0"]
+            chosen, readings = classes_of(labels, ["noise.map"] * len(labels), data.classes, usual)
+            named = readings[chosen]
+        for row, column in named.reshape(-1, 2):
             transition[row] = (1 - rate) * np.eye(classes)[row] + rate * np.eye(classes)[column]
     elif matrix is None or [len(row) for row in matrix] != [classes] * classes:
         raise DataError(f"noise.matrix needs {classes} rows of {classes} values, one per class.")
@@ -129,15 +136,6 @@ def matrix(
                 f"it sums to {values.sum():g} and its smallest value is {values.min():g}."
             )
     return draw_rows(transition[data.train.labels], generator)
-
-
-def class_index(label: str, classes: Sequence[str]) -> int:
-    """A class by its name or, failing that, by its number."""
-    if label in classes:
-        return classes.index(label)
-    if label.isdecimal() and int(label) < len(classes):
-        return int(label)
-    raise DataError(f"{label!r} is neither a class name nor a number below {len(classes)}.")
 
 
 def transition_counts(true: np.ndarray, given: np.ndarray, classes: int) -> np.ndarray:

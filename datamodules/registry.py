@@ -30,7 +30,7 @@ NOISES = {
     "asymmetric_blocks": NoiseKind("datamodules.noise:asymmetric_blocks", only_for=CIFAR[1:]),
     "asymmetric_siblings": NoiseKind("datamodules.noise:asymmetric_siblings", only_for=CIFAR[1:]),
     "instance": NoiseKind("datamodules.noise:instance"),
-    "matrix": NoiseKind("datamodules.noise:matrix", ("matrix", "map", "rate")),
+    "matrix": NoiseKind("datamodules.noise:matrix", ("matrix", "map", "rate", "numbering")),
     "human": NoiseKind("datamodules.label_files:human", ("path", "variant"), CIFAR),
-    "file": NoiseKind("datamodules.label_files:file", ("path",)),
+    "file": NoiseKind("datamodules.label_files:file", ("path", "numbering")),
 }

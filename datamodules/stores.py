@@ -16,6 +16,7 @@ from datamodules.images import ImageFiles
 
 log = logging.getLogger(__name__)
 CHUNK = 32
+ALWAYS_SKIPPED = 5
 
 
 class Block(NamedTuple):
@@ -29,8 +30,12 @@ def send(indices: np.ndarray, device: torch.device) -> Tensor:
 
 
 def check_skipped(skipped: dict[str, str], total: int, limit: float) -> None:
-    """Stop if more than the share `limit` of `total` images could not be used."""
-    if len(skipped) > limit * total:
+    """Stop if more than the share `limit` of `total` images could not be used.
+
+    Unless the limit is 0, a few never stop a small job.
+    """
+    few = min(ALWAYS_SKIPPED, max(1, total // 5)) if limit else 0
+    if len(skipped) > max(limit * total, few):
         reasons = [f"{where}: {why}" for where, why in skipped.items()]
         raise DataError(
             f"{len(skipped):,} of {total:,} images cannot be used, which is over the limit of "

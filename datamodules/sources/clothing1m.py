@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.dataset import Dataset, Split
+from datamodules.decoding import Decoding
 from datamodules.errors import DataError
 from datamodules.images import ImageFiles, PackedPaths
 from datamodules.stores import check_skipped
+from datamodules.text import read_text
 
 WHERE = "Its authors give access on request: https://github.com/Cysu/noisy_label"
 LISTS = {
@@ -20,7 +22,7 @@ LISTS = {
 CLASSES, PREFIX = "category_names_eng.txt", "images/"
 
 
-def load(root: Path, side: int = 256, max_skipped: float = 0.01) -> Dataset:
+def load(root: Path, side: int = 256, max_skipped: float = 0.01, fit: str = "crop") -> Dataset:
     folder = root / "clothing1m" if (root / "clothing1m").is_dir() else root
     texts = folder / "annotations" if (folder / "annotations" / CLASSES).exists() else folder
     needed = {CLASSES, *(name for pair in LISTS.values() for name in pair)}
@@ -60,15 +62,21 @@ def load(root: Path, side: int = 256, max_skipped: float = 0.01) -> Dataset:
         if not kept:
             raise DataError(f"{texts / key_list} lists no usable image.")
         splits[name] = Split.of(
-            ImageFiles(folder, PackedPaths(kept), (side, side)), np.array(labels)
+            ImageFiles(folder, PackedPaths(kept), (side, side), Decoding(fit)), np.array(labels)
         )
         skipped |= lost
     train, val, test = splits.values()
-    return Dataset(classes, train, test, val, origin="Clothing1M", folder=folder, skipped=skipped)
+    return Dataset(
+        classes,
+        train,
+        test,
+        val,
+        origin="Clothing1M",
+        folder=folder,
+        decoding=Decoding(fit),
+        skipped=skipped,
+    )
 
 
 def lines(path: Path) -> list[str]:
-    try:
-        return [text for line in path.read_text("utf-8-sig").split("\n") if (text := line.strip())]
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path} is damaged, or is not UTF-8 text: {error}") from error
+    return [text for line in read_text(path).split("\n") if (text := line.strip())]

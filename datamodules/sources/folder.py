@@ -1,6 +1,9 @@
 """A user's own images: decoded once if they fit in memory, streamed if not."""
 
 import json
+import os
+import stat
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,32 +12,49 @@ import torch
 
 from datamodules.cache import cached
 from datamodules.dataset import Dataset, Split, fingerprint
+from datamodules.decoding import Decoding, bits_used, may_be_deep
+from datamodules.discovery.files import DEAD_LINK
+from datamodules.discovery.layout import list_images
+from datamodules.discovery.listing import Choices, Listing
+from datamodules.discovery.names import in_class_order
 from datamodules.errors import DataError, first_few
 from datamodules.images import ImageFiles, PackedPaths
-from datamodules.sources.listing import Listing, list_images
 from datamodules.stores import check_skipped
 
 
 def load(
-    root: Path, side: int = 256, max_skipped: float = 0.01, resident_gib: float = 2.0
+    root: Path,
+    side: int = 256,
+    max_skipped: float = 0.01,
+    resident_gib: float = 2.0,
+    fit: str = "stretch",
+    choices: Choices | None = None,
 ) -> Dataset:
-    listing = list_images(root)
-    folder, entries, skipped = listing.folder, listing.entries, dict(listing.skipped)
+    choices = choices or Choices()
+    listing = list_images(root, choices)
+    stats = drop_missing(listing)
+    folder, entries, skipped = listing.folder, listing.entries, listing.skipped
     total = len(entries) + len(skipped)
     check_skipped(skipped, total, max_skipped)
-    classes = sorted({entry.label for entry in entries})
+    classes = in_class_order((entry.label for entry in entries), choices.version)
     if len(classes) < 2:
-        raise DataError(f"Training needs at least two classes; {root} has {classes}.")
+        lost = first_few([f"{where}: {why}" for where, why in skipped.items()])
+        raise DataError(f"Training needs at least two classes; {root} has {classes}.{lost}")
 
-    stats = [(folder / entry.path).stat() for entry in entries]
-    refuse_copies(listing, [stat.st_size for stat in stats])
-    stamp = fingerprint(np.array([(stat.st_size, stat.st_mtime_ns) for stat in stats]))
+    refuse_copies(listing, stats[:, 0].tolist())
+    stamp, paths = fingerprint(stats), PackedPaths(entry.path for entry in entries)
+    decoding = Decoding(fit, 16 if choices.version == 1 else bits_of(folder, paths, stamp))
     numbers = {label: number for number, label in enumerate(classes)}
-    files = ImageFiles(folder, PackedPaths(entry.path for entry in entries), (side, side))
+    files = ImageFiles(folder, paths, (side, side), decoding)
     whole = Split.of(files, np.array([numbers[entry.label] for entry in entries]))
     usable = np.ones(len(entries), bool)
     if np.prod(files.shape) <= resident_gib * 2**30:
         pixels, failures = decoded(files, stamp)
+        if choices.version == 1:
+            heic = (
+                row for row, path in enumerate(paths) if path.lower().endswith((".heic", ".heif"))
+            )
+            failures |= dict.fromkeys(heic, "this run began before HEIC could be read")
         # The pixels identify the data from here on, so copying the folder changes nothing.
         whole, stamp = replace(whole, images=pixels), ""
         usable[list(failures)] = False
@@ -47,16 +67,51 @@ def load(
     )
     if not train:
         raise DataError(f"{root} has no readable training image.")
+    depth = f"; {decoding.bits}-bit values in 16-bit files" if decoding.bits < 16 else ""
     return Dataset(
         classes,
         train,
         test or None,
         val or None,
         origin="your own images",
+        layout=listing.layout + depth,
         folder=folder,
+        decoding=decoding,
         skipped=skipped,
+        ignored=listing.ignored,
         stamp=stamp,
     )
+
+
+def drop_missing(listing: Listing) -> np.ndarray:
+    """Skip the entries that are no files, and return the size and the time of each other."""
+    entries, listing.entries, stats = listing.entries, [], []
+    for entry in entries:
+        try:
+            own = os.stat(os.path.join(listing.folder, entry.path))  # noqa: PTH116, PTH118
+        except OSError as error:
+            missing = isinstance(error, FileNotFoundError)
+            listing.skipped[entry.path] = DEAD_LINK if missing else str(error.strerror)
+            continue
+        if stat.S_ISREG(own.st_mode):
+            listing.entries.append(entry)
+            stats.append((own.st_size, own.st_mtime_ns))
+        else:
+            listing.skipped[entry.path] = "it is not a file"
+    return np.array(stats)
+
+
+def bits_of(folder: Path, paths: PackedPaths, stamp: str) -> int:
+    """One scale for the set: a scale for each image would erase how bright it is."""
+
+    def scan() -> dict[str, np.ndarray]:
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            return {"bits": np.array(max(pool.map(bits_used, candidates)) or 16)}
+
+    if not (candidates := may_be_deep(folder, list(paths))):
+        return 16
+    version = fingerprint(paths.text.numpy(), stamp.encode())
+    return int(cached(f"bits {folder.resolve()}", version, scan)["bits"])
 
 
 def decoded(files: ImageFiles, stamp: str) -> tuple[np.ndarray, dict[int, str]]:
@@ -65,7 +120,9 @@ def decoded(files: ImageFiles, stamp: str) -> tuple[np.ndarray, dict[int, str]]:
         return {"pixels": pixels, "failures": np.array(json.dumps(sorted(failures.items())))}
 
     version = fingerprint(files.paths.text.numpy(), stamp.encode())
-    arrays = cached(f"pixels {files.folder.resolve()} {files.size}", version, decode_all)
+    arrays = cached(
+        f"pixels {files.folder.resolve()} {files.size} {files.decoding}", version, decode_all
+    )
     return arrays["pixels"], dict(json.loads(str(arrays["failures"])))
 
 

@@ -100,7 +100,9 @@ class Guard:
 
     def host_state(self) -> dict[str, Hashable]:
         own = {
-            name: fingerprint(v) for name, v in (vars(self.module) | self.module._buffers).items() if name not in TABLES
+            name: fingerprint(v)
+            for name, v in (vars(self.module) | self.module._buffers).items()
+            if name not in TABLES
         }
         draws = {"Python's random state": random.getstate()}
         draws["NumPy's random state"] = fingerprint(np.random.get_state())  # type: ignore[assignment]

@@ -7,8 +7,9 @@ from statistics import median
 
 from PIL import Image
 
+from datamodules.discovery.layout import list_images
+from datamodules.discovery.listing import Choices
 from datamodules.sources import arrays
-from datamodules.sources.listing import list_images
 from noisylab.config.loading import SHIPPED, Settings, nested, read_config
 from noisylab.run.data import LARGEST_PADDED
 
@@ -20,12 +21,12 @@ SMALL_IMAGE_SIZE = 128
 IMAGES_SEEN = 500_000  # in a fine-tuning run
 
 
-def survey(path: Path) -> tuple[int, int]:
+def survey(path: Path, choices: Choices) -> tuple[int, int]:
     """How many images there are, and their usual shorter side."""
     if path.suffix.lower() == ".npz":
         shape = arrays.load(path).train.images.shape
         return shape[0], min(shape[1:3])
-    listing, sides = list_images(path), []
+    listing, sides = list_images(path, choices), []
     for entry in listing.entries[:: len(listing.entries) // 100 + 1]:
         # An unreadable file is reported when the set is loaded.
         with contextlib.suppress(Exception), Image.open(listing.folder / entry.path) as image:
@@ -33,8 +34,8 @@ def survey(path: Path) -> tuple[int, int]:
     return len(listing.entries), int(median(sides or [224]))
 
 
-def choose_settings(path: Path, on_gpu: bool) -> Settings:
-    count, side = survey(path)
+def choose_settings(path: Path, on_gpu: bool, choices: Choices) -> Settings:
+    count, side = survey(path, choices)
     size = 224 if on_gpu else next(size for most, size in CPU_SIZES if count <= most)
     is_array, small = path.suffix.lower() == ".npz", side <= LARGEST_PADDED
     chosen: Settings = {

@@ -22,7 +22,7 @@ from noisylab.models.predict import best_device
 from noisylab.output.formats import IDENTITY, MODEL, RESULT, SKIPPED
 from noisylab.plugins import refuse_untrusted
 from noisylab.run.code import plugins_in
-from noisylab.run.data import LARGEST_PADDED, Prepared, describe
+from noisylab.run.data import LARGEST_PADDED, Prepared, choices_of, describe
 from noisylab.run.folder import RunFolder, locked
 from noisylab.run.training import load_in_default_folder, load_run, run
 
@@ -62,13 +62,22 @@ def run_audit(
     if saved and not finished.versioned(RESULT):
         raise UserError(f"The run in {path} has not finished.")
     refuse_untrusted(plugins_in(saved or {}), path, trust_code)
-    settings = merged(saved or choose_settings(path, device.type == "cuda"), overrides)
+
+    def settings_under(version: int) -> Settings:
+        choices = replace(choices_of(wanted), version=version)
+        return merged(choose_settings(path, device.type == "cuda", choices), overrides)
+
     if saved or wanted.output_dir:
-        config, data = load_run(settings)
+        own = (
+            merged(finished.with_data_found(saved), overrides)
+            if saved
+            else settings_under(wanted.version)
+        )
+        config, data = load_run(own)
         folder = Path(wanted.output_dir or path / "audit").expanduser()
     else:
         config, data, folder = load_in_default_folder(
-            settings,
+            settings_under,
             f"audit-{path.resolve().stem}",
             lambda config, data: [recipe(config.settings()), data.fingerprints, method],
         )
@@ -79,6 +88,7 @@ def run_audit(
     with locked(folder):
         skipped, judged, model = dict(data.dataset.skipped), None, None
         if saved:
+            describe(config, data)
             if (judged := audit_run(finished, data, device, skipped)) is None:
                 log.info("This run did not judge every label, so a pretrained network does.")
                 config = with_backbone(config, data)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from datamodules.cache import cached
 from datamodules.dataset import Split, fingerprint
-from datamodules.loaders import centre_cropped
+from datamodules.loaders import frame_for
 from datamodules.stores import check_skipped
 from lightning_modules.networks import Classifier
 from lightning_modules.posterior import posterior
@@ -45,7 +45,8 @@ def extract(
     network: Classifier, config: Config, data: Prepared, name: str, device: torch.device
 ) -> tuple[Tensor, dict[int, str]]:
     """What the network's last linear layer is given, for every image of a split."""
-    split, window = data.dataset.splits[name], crop_size_of(config)
+    split = data.dataset.splits[name]
+    frame = frame_for(crop_size_of(config), data.dataset.decoding)
     body: Any = network.body
 
     def compute() -> dict[str, np.ndarray]:
@@ -61,7 +62,7 @@ def extract(
             task = bar.add_task("", total=len(split))
 
             def features_of(images: Tensor) -> Tensor:
-                network(centre_cropped(images, window))
+                network(frame(images))
                 bar.advance(task, len(images))
                 return seen.pop()
 
@@ -75,7 +76,7 @@ def extract(
 
     # Labels are not part of the key, so an audit after relabelling costs only the linear head.
     how = digest(
-        [config.model.model_dump(), config.data.model_dump(include={"size", "mean", "std"})]
+        [config.model.model_dump(), config.data.model_dump(include={"size", "mean", "std", "fit"})]
     )
     seed = None if config.model.pretrained else config.seed
     place = f"features {Path(config.data.root).resolve()} {config.data.name} {name} {how} {seed}"

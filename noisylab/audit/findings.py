@@ -107,7 +107,9 @@ class Findings:
         write_json(folder / SUMMARY, {"format_version": FORMAT_VERSION} | details | self.summary)
         header = ("path", "given_label", "suggested_label", "clean_probability", "flagged", "split")
         write_csv(folder / ISSUES, header, self.issues())
-        write_csv(folder / SKIPPED, ("path", "reason"), self.skipped.items())
+        write_csv(
+            folder / SKIPPED, ("path", "reason"), (self.skipped | self.dataset.ignored).items()
+        )
 
     def show(self) -> None:
         summary = self.summary

@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 
-from datamodules.loaders import centre_cropped
 from datamodules.noise import transition_counts
 from datamodules.tables import read_table
 from lightning_modules.posterior import normalised, posterior
@@ -29,7 +28,9 @@ def verdict_of(run: RunFolder, data: Prepared, skipped: dict[str, str]) -> Judge
         return None
     if (run / SKIPPED).is_file():
         skipped |= {
-            row["path"]: row["reason"] for _, row in read_table(run / SKIPPED, ("path", "reason"))
+            row["path"]: row["reason"]
+            for _, row in read_table(run / SKIPPED, ("path", "reason"))
+            if row["path"] not in data.dataset.ignored
         }
     if len(rows) < len(train):
         train = train.take(np.searchsorted(train.ids, [int(row["index"]) for row in rows]))
@@ -52,7 +53,7 @@ def audit_run(
     transition = normalised(torch.from_numpy(counts) + 0.1 + torch.eye(len(counts)))
     for name, whole in list(dataset.splits.items())[1:]:
         outputs = outputs_for(
-            lambda x: model(centre_cropped(x, model.window)),
+            lambda x: model(model.frame(x)),
             whole.images,
             device,
             model.model.input_size,

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from noisylab.config.loading import Settings, load
-from noisylab.config.resolving import draft_of
+from noisylab.config.resolving import validated
 
 Overrides = Annotated[
     list[str] | None,
@@ -21,7 +21,7 @@ TrustCode = Annotated[
 
 
 def checked(config: Path | None, overrides: list[str] | None) -> Settings:
-    """Most mistakes are found here, before torch is imported."""
+    """A wrong key or value is found here, before torch is imported."""
     settings = load(config, overrides or ())
-    draft_of(settings)
+    validated(settings)
     return settings

@@ -3,6 +3,7 @@
 from typing import Any
 
 from augment.registry import MIXERS
+from datamodules.discovery.listing import LAYOUT_KEYS
 from lightning_modules.registry import NETWORKS
 from noisylab import plugins
 from noisylab.config.data_presets import preset_of
@@ -32,11 +33,28 @@ def check_noise(config: Config) -> None:
         del given["rate"]
     for key in given.keys() - kind.options:
         raise UserError(f"noise.{key} has no effect with noise.kind={noise.kind}; leave it out.")
+    if given.pop("numbering", None) and noise.matrix:
+        raise UserError("noise.numbering has no effect on noise.matrix; leave it out.")
     if noise.kind == "matrix":
         if given.keys() not in ({"matrix"}, {"map", "rate"}):
             raise UserError("noise.kind=matrix needs noise.matrix alone, or noise.map and a rate.")
-    elif not plugins.is_plugin(noise.kind) and (missing := sorted(kind.options - given.keys())):
+    elif not plugins.is_plugin(noise.kind) and (
+        missing := sorted(kind.options - given.keys() - {"numbering"})
+    ):
         raise UserError(f"noise.kind={noise.kind} needs noise.{missing[0]}.")
+
+
+def is_asked_for(config: Config, key: str) -> bool:
+    """Whether the user set a key under `data` to something. A saved config sets every key."""
+    data = config.data
+    saved = {"holdout", "workers", "max_skipped", "resident_gib"} <= data.model_fields_set
+    usual = saved and getattr(data, key) == type(data).model_fields[key].default
+    return (
+        config.version > 1
+        and key in data.model_fields_set
+        and bool(getattr(data, key))
+        and not usual
+    )
 
 
 def check_data(config: Config) -> None:
@@ -45,6 +63,10 @@ def check_data(config: Config) -> None:
         return
     if data.options is not None:
         raise UserError(f"data.options is for a data set of your own code, not for {data.name}.")
+    unused = [*(() if preset_of(data.name).has_layout else (*LAYOUT_KEYS, "resident_gib"))]
+    for key in unused + ([] if from_files else ["fit", "max_skipped", "workers"]):
+        if is_asked_for(config, key):
+            raise UserError(f"data.{key} has no effect on {data.name}; leave it out.")
     if data.size is not None and not from_files:
         raise UserError(f"data.size is for image files; {data.name} keeps its own size.")
     if data.size is None and from_files:

@@ -24,6 +24,7 @@ class DataPreset:
     augmentation: dict[str, Any] = field(default_factory=dict)
     # Whether the published figure is that of the weights chosen on validation data.
     reports_selected: bool = False
+    has_layout: bool = False  # whether its labels are found in folders and lists
 
     @property
     def from_files(self) -> bool:
@@ -67,7 +68,8 @@ DATA_PRESETS = {
     ),
     "arrays": DataPreset(settings={"trainer.max_epochs": 100}),
     "folder": DataPreset(
-        settings={"model.name": "resnet18.a1_in1k", "data.size": 224, "trainer.max_epochs": 30}
+        settings={"model.name": "resnet18.a1_in1k", "data.size": 224, "trainer.max_epochs": 30},
+        has_layout=True,
     ),
 }
 NOT_YET_LOADED = DataSummary(2, 10_000)

@@ -1,22 +1,20 @@
 """Reading config files and `key=value` overrides into plain settings."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
+from datamodules.text import read_text
+from noisylab.config.yaml_text import from_yaml, is_text_key
 from noisylab.errors import UserError
 
 Settings = dict[str, Any]
 PACKAGE = Path(__file__).parents[1]
 # A wheel holds the configs inside the package; a checkout, beside it.
 SHIPPED = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"
-# Taken as typed: YAML would read the folder 007 as 7, and 1e3 as 1000.0.
-TEXT_KEYS = {"name", "output_dir", "data.root", "noise.path"}
-TEXT_KEYS |= {"wandb.project", "wandb.entity", "wandb.group", "wandb.name"}
+PATH_KEYS = (("data", "root"), ("noise", "path"))
 
 
 def locate(path: Path, beside: Path = Path()) -> Path:
@@ -31,14 +29,14 @@ def locate(path: Path, beside: Path = Path()) -> Path:
 
 def read_yaml(path: Path) -> Settings:
     try:
-        content = OmegaConf.to_container(OmegaConf.create(path.read_text("utf-8-sig")))
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text: save it as UTF-8.") from error
-    except (yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
-        raise UserError(f"{path} is not a valid YAML config: {error}") from error
+        content = from_yaml(read_text(path))
+    except (yaml.YAMLError, RecursionError) as error:
+        hint = "\nPut a Windows path in single quotes, or in none." * ("escape" in str(error))
+        hint += "\nIndent with spaces, not tabs." * ("\\t" in str(error))
+        raise UserError(f"{path} is not a valid YAML config: {error}{hint}") from error
     if not (content and isinstance(content, dict)):
         raise UserError(f"{path} must hold keys and values.")
-    return {str(key): value for key, value in content.items()}
+    return content
 
 
 def nested(settings: Mapping[str, Any]) -> Settings:
@@ -72,11 +70,36 @@ def flattened(settings: Mapping[str, Any]) -> Settings:
     return flat
 
 
+def with_paths(settings: Settings, change: Callable[[Path], Path]) -> Settings:
+    """The settings with `change` applied to each path of data that they hold."""
+    for section, key in PATH_KEYS:
+        if isinstance(settings.get(section), dict) and isinstance(
+            own := settings[section].get(key), str
+        ):
+            changed = change(Path(own).expanduser())
+            settings = (
+                settings
+                if changed == Path(own).expanduser()
+                else merged(settings, {section: {key: str(changed)}})
+            )
+    return settings
+
+
+def found_from(folders: Sequence[Path], settings: Settings) -> Settings:
+    """A relative path that leads nowhere from here starts from the first of `folders` that has it."""
+    return with_paths(
+        settings,
+        lambda path: next(
+            (own / path for own in (Path(), *folders) if (own / path).exists()), path
+        ),
+    )
+
+
 def read_config(path: Path, beside: Path = Path(), chain: tuple[Path, ...] = ()) -> Settings:
     file = locate(path, beside)
     if file.resolve() in chain:
         raise UserError(f"{file} extends itself.")
-    own = merged({"name": file.stem}, read_yaml(file))
+    own = found_from([file.parent], merged({"name": file.stem}, nested(read_yaml(file))))
     return extended(own, file.parent, (*chain, file.resolve()))
 
 
@@ -94,22 +117,18 @@ def parse_overrides(overrides: Iterable[str]) -> Settings:
         if not key or not equals:
             raise UserError(f"{override!r} is not an override: write key=value, with no spaces.")
         try:
-            parsed: Any = {"value": text}
-            if key not in TEXT_KEYS or text == "null":
-                parsed = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
-        except (yaml.YAMLError, OmegaConfBaseException) as error:
+            # A path or a name is taken as typed, whatever YAML would make of its # or its colon.
+            whole = is_text_key(key) and not key.endswith(("map", "tags")) and text != "null"
+            value = text if whole else from_yaml(text, is_text_key(key))
+        except yaml.YAMLError as error:
             raise UserError(
                 f"The value in {override!r} cannot be read as YAML. Close every bracket, "
                 "and put a space after each colon."
             ) from error
-        layers.append(nested({key: parsed["value"]}))
+        layers.append(nested({key: value}))
     return merged(*layers)
 
 
 def load(config: Path | str | None = None, overrides: Iterable[str] = ()) -> Settings:
     """What the user chose. `resolve` fills in the rest."""
     return merged(read_config(Path(config)) if config else {}, parse_overrides(overrides))
-
-
-def to_yaml(settings: Mapping[str, Any]) -> str:
-    return OmegaConf.to_yaml(dict(settings))

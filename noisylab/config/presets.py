@@ -14,7 +14,9 @@ from noisylab.plugins import is_plugin
 
 def data_choices(draft: Config) -> Settings:
     kind = "symmetric" if draft.noise.rate else "none"
-    return {"noise.kind": kind} | preset_of(draft.data.name).settings
+    preset = preset_of(draft.data.name)
+    whole = {"data.fit": "stretch"} if preset.has_layout and draft.version > 1 else {}
+    return {"noise.kind": kind} | preset.settings | whole
 
 
 def noise_choices(draft: Config) -> Settings:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from typing import Any
 
+from datamodules.discovery.listing import LAYOUT_KEYS
 from noisylab.config.loading import Settings, flattened
 
 # These say where and how a run is carried out, not what it is.
@@ -23,6 +24,8 @@ ADDED_KEYS: Settings = {
     **dict.fromkeys(
         ("optimizer.restart_epochs", "optimizer.clip_norm", "optimizer.final_momentum")
     ),
+    **dict.fromkeys(f"data.{key}" for key in ("fit", *LAYOUT_KEYS)),
+    "noise.numbering": None,
     "optimizer.name": "sgd",
     "optimizer.drop_factor": 10,
     "optimizer.warmup": 0.03,

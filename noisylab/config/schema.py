@@ -90,6 +90,14 @@ class Data(Section):
     max_skipped: Share = 0.01
     resident_gib: NonNegativeFloat = 2.0
     mirror: bool = False
+    fit: Literal["stretch", "crop"] | None = None
+    layout: Literal["classes", "splits", "list"] | None = None
+    class_level: PositiveInt | None = None
+    sheet: str | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    split_column: str | None = None
+    image_folder: str | None = None
     options: dict[str, Any] | None = None
 
 
@@ -102,6 +110,7 @@ class Noise(Section):
     variant: str | None = None
     matrix: list[list[float]] | None = None
     map: dict[str, str] | None = None
+    numbering: Literal["names", "from_0", "from_1", "text_order"] | None = None
     options: dict[str, Any] | None = None
 
 

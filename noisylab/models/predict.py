@@ -1,5 +1,6 @@
 """Labels and probabilities for new images, from a saved model."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -8,17 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from datamodules.discovery.files import files_under
 from datamodules.errors import first_few
 from datamodules.images import ImageFiles, PackedPaths
-from datamodules.sources.listing import images_under
 from noisylab.errors import UserError
+from noisylab.models.gpus import check_gpus
 from noisylab.models.trained import load_model
-from noisylab.output.files import csv_text, write_csv
+from noisylab.output.files import csv_text, refuse_foreign, write_csv
 
+OWN_HEADER = re.compile(rb"(\xef\xbb\xbf)?path,label,probability,")
 BATCH_PIXELS = 16 * 224 * 224
 
 
 def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        check_gpus()
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
@@ -51,7 +56,7 @@ def outputs_for(
 def image_paths(sources: Sequence[Path]) -> Iterator[str]:
     for source in sources:
         if source.is_dir():
-            yield from (str(source / name) for name in images_under(source))
+            yield from (str(source / name) for name in files_under(source).images)
         elif source.exists():
             yield str(source)
         else:
@@ -61,11 +66,15 @@ def image_paths(sources: Sequence[Path]) -> Iterator[str]:
 def write_predictions(
     run: Path, sources: Sequence[Path], output: Path | None, trust_code: bool = False
 ) -> None:
+    if output is not None:
+        refuse_foreign(
+            output, "a list of predictions", lambda old: OWN_HEADER.match(old) is not None
+        )
     if not (paths := list(image_paths(sources))):
         raise UserError("There are no image files in the folders named.")
     device = best_device()
     model = load_model(run, trust_code).to(device)
-    files = ImageFiles(Path(), PackedPaths(paths), model.size)
+    files = ImageFiles(Path(), PackedPaths(paths), model.size, model.decoding)
     logits, failures = outputs_for(
         lambda x: model(model.fitted(x)), files, device, model.model.input_size
     )

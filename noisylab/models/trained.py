@@ -1,14 +1,15 @@
 """The saved model that users deploy."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torchvision.transforms.v2.functional import rgb_to_grayscale
 
-from datamodules.images import decode
-from datamodules.loaders import centre_cropped
+from datamodules.decoding import Decoding, decode
+from datamodules.loaders import frame_for
 from lightning_modules.networks import Classifier
 from noisylab.config.schema import Model
 from noisylab.errors import UserError
@@ -21,7 +22,7 @@ from noisylab.plugins import refuse_untrusted
 class TrainedModel(nn.Module):
     """Takes NCHW images, as uint8 or as floats from 0 to 1, and gives logits for `classes`.
 
-    `size` is the height and width that images are brought to, before a central `window` is cut.
+    Files are decoded to `size`, a height and a width, and then brought to the side `window`.
     """
 
     def __init__(
@@ -32,10 +33,12 @@ class TrainedModel(nn.Module):
         channels: int,
         size: Sequence[int],
         window: int | None,
+        decoding: Decoding,
     ) -> None:
         super().__init__()
         self.networks, self.model, self.classes = nn.ModuleList(networks), model, list(classes)
         self.channels, self.size, self.window = channels, (size[0], size[1]), window
+        self.decoding, self.frame = decoding, frame_for(window, decoding)
 
     def forward(self, images: Tensor) -> Tensor:
         pixels = images * 255 if images.is_floating_point() else images
@@ -43,18 +46,26 @@ class TrainedModel(nn.Module):
 
     def fitted(self, images: Tensor) -> Tensor:
         """Decoded RGB images as the network takes them."""
-        return centre_cropped(
-            rgb_to_grayscale(images) if self.channels == 1 else images, self.window
-        )
+        return self.frame(rgb_to_grayscale(images) if self.channels == 1 else images)
 
     def read(self, path: Path | str) -> Tensor:
         """An image file as a batch of one, prepared as the run prepared its own."""
-        return self.fitted(torch.tensor(decode(Path(path), *self.size)).permute(2, 0, 1)[None])
+        return self.fitted(
+            torch.tensor(decode(Path(path), *self.size, self.decoding)).permute(2, 0, 1)[None]
+        )
 
     def save(self, path: Path) -> None:
         content = {key: getattr(self, key) for key in ("classes", "channels", "size", "window")}
         weights = [{k: v.cpu() for k, v in net.state_dict().items()} for net in self.networks]
-        save_tensors(path, content | {"model": self.model.model_dump(), "weights": weights})
+        save_tensors(
+            path,
+            content
+            | {
+                "decoding": asdict(self.decoding),
+                "model": self.model.model_dump(),
+                "weights": weights,
+            },
+        )
 
 
 def load_model(run: Path | str, trust_code: bool = False) -> TrainedModel:
@@ -76,4 +87,7 @@ def load_model(run: Path | str, trust_code: bool = False) -> TrainedModel:
         body = create_body(model, shape, len(saved["classes"]), download=False)
         networks.append(Classifier(body, [0.0] * channels, [1.0] * channels, model.input_size))
         networks[-1].load_state_dict(weights)
-    return TrainedModel(networks, model, saved["classes"], channels, saved["size"], window).eval()
+    decoding = Decoding(**saved.get("decoding", {}))  # Version 1 had none, and cropped.
+    return TrainedModel(
+        networks, model, saved["classes"], channels, saved["size"], window, decoding
+    ).eval()

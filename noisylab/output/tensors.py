@@ -26,7 +26,7 @@ class WriteErrors:
 
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:
-    with atomic(path) as file:
+    with atomic(path, editable=False) as file:
         watched: Any = WriteErrors(file)
         try:
             torch.save(content | {"format_version": FORMAT_VERSION}, watched)

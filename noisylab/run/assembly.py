@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from datamodules.batch import generator
 from datamodules.dataset import Dataset
+from datamodules.decoding import Decoding
 from datamodules.module import NoisyDataModule
 from lightning_modules.method import Method
 from lightning_modules.networks import Classifier
@@ -53,8 +54,16 @@ def create_network(
 
 def deployable(config: Config, dataset: Dataset, networks: Iterable[nn.Module]) -> TrainedModel:
     _, *size, channels = dataset.train.images.shape
+    # Files that a model of arrays is later asked about are shown to it whole.
+    decoding = dataset.decoding or Decoding("crop" if config.version == 1 else "stretch")
     return TrainedModel(
-        list(networks), config.model, dataset.classes, channels, size, crop_size_of(config)
+        list(networks),
+        config.model,
+        dataset.classes,
+        channels,
+        size,
+        crop_size_of(config),
+        decoding,
     )
 
 

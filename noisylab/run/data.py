@@ -3,17 +3,21 @@
 import inspect
 import logging
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from datamodules.batch import generator
 from datamodules.dataset import Dataset, fingerprint
+from datamodules.discovery.listing import LAYOUT_KEYS, Choices
 from datamodules.images import pixels_of
 from datamodules.registry import SOURCES
 from noisylab import plugins
+from noisylab.config.checks import is_asked_for
 from noisylab.config.data_presets import DataSummary, preset_of
 from noisylab.config.schema import Config, noise_kind
 from noisylab.errors import UserError
@@ -22,6 +26,7 @@ from noisylab.models.networks import pretrained_statistics
 log = logging.getLogger(__name__)
 # Photos are stored at 8/7 of the size trained on, which leaves room to crop. Small ones are padded.
 LARGEST_PADDED = 64
+MOST_NAMED = 30  # classes or skipped images in the log
 
 
 @dataclass(frozen=True)
@@ -49,10 +54,20 @@ def crop_size_of(config: Config) -> int | None:
     return size if size and size > LARGEST_PADDED else None
 
 
+def choices_of(config: Config) -> Choices:
+    return Choices(**config.data.model_dump(include=set(LAYOUT_KEYS)), version=config.version)
+
+
 def load_source(config: Config) -> Dataset:
     load, data = plugins.load(config.data.name, SOURCES), config.data
     side = math.ceil(crop * 8 / 7) if (crop := crop_size_of(config)) else data.size
-    offered = {"side": side, "max_skipped": data.max_skipped, "resident_gib": data.resident_gib}
+    offered: dict[str, Any] = {
+        "side": side,
+        "max_skipped": data.max_skipped,
+        "resident_gib": data.resident_gib,
+    }
+    offered["choices"] = choices_of(config)
+    offered["fit"] = data.fit or "crop"
     wanted = offered.keys() & inspect.signature(load).parameters
     options = {key: offered[key] for key in wanted}
     if plugins.is_plugin(data.name):
@@ -71,6 +86,8 @@ def noisy_labels(config: Config, source: Dataset) -> np.ndarray:
         options["path"] = Path(options["path"]).expanduser()
     if plugins.is_plugin(noise.kind):
         options = plugins.checked_options(corrupt, options | (noise.options or {}), "noise", 2)
+    elif "numbering" in kind.options:
+        options["version"] = config.version
     # A copy, so that a function that writes into its input cannot change the true labels.
     own = replace(source, train=source.train.relabelled(source.train.labels.copy()))
     labels, classes = (
@@ -86,6 +103,11 @@ def prepare(config: Config) -> Prepared:
     """Everything random here follows `noise.seed`, so that methods and seeds share their data."""
     source, seed = load_source(config), config.noise.seed
     data_fingerprint = source.fingerprint()
+    unused, reason = ("holdout", "has a") if source.test else ("test_subset", "has no")
+    if is_asked_for(config, unused):
+        raise UserError(
+            f"data.{unused} has no effect, since this data {reason} test set; leave it out."
+        )
     if config.data.subset:
         part = source.train.sample(config.data.subset, generator(seed, 0, "subset"))
         source = replace(source, train=part)
@@ -142,6 +164,13 @@ def describe(config: Config, data: Prepared) -> None:
     }
     sizes = ", ".join(f"{len(split):,} {words[name]}" for name, split in dataset.splits.items())
     log.info(f"Data: {dataset.origin}; {len(dataset.classes)} classes; {sizes} images.")
+    if dataset.layout:
+        log.info("Read as %s.", dataset.layout)
+    if preset_of(config.data.name).summary is None:
+        counts = np.bincount(data.given[1], minlength=len(dataset.classes)).tolist()
+        named = [f"{name} ({count:,})" for name, count in zip(dataset.classes, counts, strict=True)]
+        more = f", and {len(named) - MOST_NAMED:,} more" * (len(named) > MOST_NAMED)
+        log.info("Classes, with their training labels: %s%s.", ", ".join(named[:MOST_NAMED]), more)
     if data.realised_noise_rate is not None:
         nominal = "" if noise.rate is None else f", nominal rate {noise.rate:.1%}"
         log.info(
@@ -149,5 +178,8 @@ def describe(config: Config, data: Prepared) -> None:
         )
     if data.held_out and dataset.test:
         log.info("There is no test set: accuracy is against the noisy labels of a held-out part.")
-    for where, reason in dataset.skipped.items():
+    for where, reason in list(dataset.skipped.items())[:MOST_NAMED]:
         log.warning("Skipping %s: %s", where, reason)
+    for reason, count in Counter(dataset.ignored.values()).items():
+        example = next(path for path, own in dataset.ignored.items() if own == reason)
+        log.info("Leaving out %s%s: %s.", example, f" and {count - 1:,} more" * (count > 1), reason)

@@ -5,7 +5,6 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from noisylab.config.schema import Config
-from noisylab.errors import UserError
 
 # Below this many operations in a batch's forward pass, the casts cost what bfloat16 saves.
 FEWEST_FLOPS = 4e7
@@ -17,23 +16,6 @@ def accelerator_of(config: Config) -> str:
     if wanted not in ("auto", "gpu"):
         return wanted
     return "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
-
-
-def check_gpus() -> None:
-    """torch only warns of a card that it has no kernels for, and fails at the first one."""
-    built = [name.partition("_")[2].rstrip("af") for name in torch.cuda.get_arch_list()]
-    if torch.version.hip or not built:
-        return
-    oldest = divmod(min(map(int, built)), 10)
-    # A weak card beside a good one, as for a display, is no reason to stop.
-    number = max(range(torch.cuda.device_count()), key=torch.cuda.get_device_capability)
-    if (own := torch.cuda.get_device_capability(number)) < oldest:
-        raise UserError(
-            f"The {torch.cuda.get_device_name(number)} has compute capability {own[0]}.{own[1]}, "
-            f"and torch {torch.__version__} needs {oldest[0]}.{oldest[1]} or newer. Install a build "
-            "of torch for an older CUDA, or use the CPU: trainer.accelerator=cpu, or "
-            "CUDA_VISIBLE_DEVICES= for any command."
-        )
 
 
 def has_native_bfloat16() -> bool:

@@ -14,9 +14,10 @@ import yaml
 from filelock import FileLock, Timeout
 
 from lightning_modules.registry import DEFAULT_METHOD
-from noisylab.config.loading import Settings, flattened, merged, nested, to_yaml
+from noisylab.config.loading import Settings, flattened, found_from, merged, nested, with_paths
 from noisylab.config.recipe import differences, recipe
 from noisylab.config.schema import Config
+from noisylab.config.yaml_text import to_yaml
 from noisylab.errors import UserError
 from noisylab.output.files import read_json, write_json, write_text
 from noisylab.output.formats import (
@@ -107,6 +108,18 @@ class RunFolder:
         fixed = ("version", *FIXED_AT_START) if same_method and same_schedule else ("version",)
         return merged(nested({key: saved[key] for key in fixed if key in saved}), settings)
 
+    def with_data_found(self, saved: Settings) -> Settings:
+        """Saved settings whose paths lead to the data from here, even if both have been moved."""
+        parents = self.path.resolve().parents
+
+        def moved(path: Path) -> Path:
+            tails = (Path(*path.parts[n:]) for n in range(1, len(path.parts)))
+            places = (parent / tail for tail in tails for parent in parents)
+            return path if path.exists() else next((own for own in places if own.exists()), path)
+
+        # The fingerprints refuse any other data that happens to lie there.
+        return with_paths(found_from(parents, saved), moved)
+
     def precision_on(self, accelerator: str) -> str | None:
         """The precision that the run here has trained in, if that was on such a device."""
         if (identity := self.versioned(IDENTITY)) is None:
@@ -182,7 +195,8 @@ class RunFolder:
         new = {"format_version": FORMAT_VERSION, "id": secrets.token_hex(6)} | fingerprints
         identity = (self.versioned(IDENTITY) or new) | record
         write_json(self / IDENTITY, identity)
-        write_text(self / CONFIG, to_yaml(config.settings()))
+        # With whole paths, so that the run can be audited or repeated from any other folder.
+        write_text(self / CONFIG, to_yaml(with_paths(config.settings(), Path.absolute)))
         return str(identity["id"])
 
 
@@ -193,8 +207,8 @@ def explain_changes(saved: Settings, config: Config) -> None:
         "constant": "The learning rate stays constant.",
         "cosine": "The cosine stretches to the new length, so the learning rate rises again.",
     }
-    before = flattened(saved)
-    now = {key: value for key, value in flattened(config.settings()).items() if key in before}
+    before, now = (flattened(with_paths(own, Path.absolute)) for own in (saved, config.settings()))
+    now = {key: value for key, value in now.items() if key in before}
     for key, (old, new) in differences(before, now).items():
         longer = key == "trainer.max_epochs"
         effect = effects[config.optimizer.schedule] if longer else "The schedule is unchanged."

@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,29 +12,36 @@ from torch import Tensor
 from augment.mixing import Mixer
 from datamodules.batch import generator
 from datamodules.images import pixels_of
-from datamodules.loaders import centre_cropped
+from datamodules.loaders import Frame, frame_for
 from datamodules.noise import transition_counts
 from lightning_modules.options import Entry
 from noisylab.config.loading import Settings
 from noisylab.config.schema import Config, parts
 from noisylab.errors import UserError
-from noisylab.output.files import atomic
+from noisylab.output.files import atomic, refuse_foreign
 from noisylab.run.augmentation import create_augmentation, method_views
 from noisylab.run.data import Prepared, crop_size_of
 from noisylab.run.training import load_run
 
 log = logging.getLogger(__name__)
 SAMPLES = 10
-FORMATS = (".png", ".jpg", ".pdf", ".svg")
+# Each format holds this mark, by which an earlier preview is told from a picture of the user's.
+MARK = "noisylab preview"
+FORMATS: dict[str, Any] = {
+    ".png": {"metadata": {"Software": MARK}},
+    ".jpg": {"pil_kwargs": {"comment": MARK}},
+    ".pdf": {"metadata": {"Creator": MARK, "CreationDate": None}},
+    ".svg": {"metadata": {"Creator": MARK, "Date": None}},
+}
 
 
-def augmented(config: Config, entries: list[Entry], images: Tensor) -> Tensor:
+def augmented(config: Config, entries: list[Entry], images: Tensor, frame: Frame) -> Tensor:
     draws = generator(config.seed, 0, f"preview {entries}")
     steps = [create_augmentation(config, entry) for entry in entries]
     for step in steps:
         if not isinstance(step, Mixer):
             images = step(images, draws)
-    images = centre_cropped(images, crop_size_of(config))
+    images = frame(images)
     if not (mixers := [step for step in steps if isinstance(step, Mixer)]):
         return images
     # Training draws one plan for a whole batch; here each image shows a batch of its own.
@@ -79,6 +87,7 @@ def draw_noise(figure: SubFigure, config: Config, data: Prepared) -> None:
 def write_preview(settings: Settings, output: Path) -> None:
     if output.suffix.lower() not in FORMATS:
         raise UserError(f"The picture's name must end in one of {', '.join(FORMATS)}.")
+    refuse_foreign(output, "a preview", lambda old: MARK.encode() in old)
     config, data = load_run(settings)
     train = data.dataset.train
     chosen = generator(config.seed, 0, "preview").permutation(len(train))[:SAMPLES]
@@ -90,9 +99,12 @@ def write_preview(settings: Settings, output: Path) -> None:
     figure = Figure((15, max(4.5, len(lists) + 0.4)), layout="constrained")
     places = figure.add_gridspec(1, 2, width_ratios=(2.2, 1))
     left, right = figure.add_subfigure(places[0]), figure.add_subfigure(places[1])
-    rows = [(title, augmented(config, entries, images)) for title, entries in lists]
+    frame = frame_for(crop_size_of(config), data.dataset.decoding)
+    rows = [(title, augmented(config, entries, images, frame)) for title, entries in lists]
     draw_samples(left, rows, [data.dataset.classes[label] for label in train.labels[chosen]])
     draw_noise(right, config, data)
     with atomic(output) as file:
-        figure.savefig(file, format=output.suffix[1:].lower(), dpi=100)
+        figure.savefig(
+            file, format=output.suffix[1:].lower(), dpi=100, **FORMATS[output.suffix.lower()]
+        )
     log.info("Wrote %s. Images are titled with their given labels.", output)

@@ -120,8 +120,8 @@ class Results(Callback):
         }
         if not trainer.is_global_zero:
             return
-        if skipped:
-            write_csv(self.folder / SKIPPED, ("path", "reason"), skipped.items())
+        if left_out := skipped | dataset.ignored:
+            write_csv(self.folder / SKIPPED, ("path", "reason"), left_out.items())
         if verdict := method.verdict():
             self.clean_probability = verdict.clean_probability.nanmean(0).cpu().numpy()
             if lost := unreadable["train"]:

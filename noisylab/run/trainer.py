@@ -23,7 +23,8 @@ from lightning_modules.options import Entry
 from noisylab import plugins
 from noisylab.config.schema import LOGGERS, Config, parts
 from noisylab.errors import UserError
-from noisylab.run.devices import accelerator_of, check_gpus
+from noisylab.models.gpus import check_gpus
+from noisylab.run.devices import accelerator_of
 
 PASSED_ON = {"max_epochs", "limit_train_batches", "accelerator", "sync_batchnorm", "deterministic"}
 

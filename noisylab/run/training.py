@@ -16,11 +16,11 @@ from lightning_modules.evaluation import Evaluate
 from lightning_modules.method import Method
 from noisylab.config.loading import Settings
 from noisylab.config.recipe import folder_hash, recipe
-from noisylab.config.resolving import draft_of, resolve
+from noisylab.config.resolving import resolve, validated
 from noisylab.config.schema import Config
 from noisylab.errors import UserError
 from noisylab.output.console import ToFile, logging_to, quieten_libraries, silenced
-from noisylab.output.formats import CHECKPOINT, LOG
+from noisylab.output.formats import CHECKPOINT, FORMAT_VERSION, LOG
 from noisylab.run.assembly import blank_images, create_datamodule, create_method
 from noisylab.run.augmentation import augmentation_callbacks
 from noisylab.run.checkpoints import Recorder
@@ -50,26 +50,28 @@ def load_run(settings: Settings) -> tuple[Config, Prepared]:
 
 
 def load_in_default_folder(
-    settings: Settings, prefix: str, identity: Callable[[Config, Prepared], Any]
+    settings_under: Callable[[int], Settings],
+    prefix: str,
+    identity: Callable[[Config, Prepared], Any],
 ) -> tuple[Config, Prepared, Path]:
-    """`load_run`, and `runs/PREFIX-HASH`: the same command finds the same folder, and no other does.
+    """`load_run`, and `runs/PREFIX-HASH`, which the same command finds again and no other does.
 
-    A folder that version 1 made for this command is found under that version's presets.
+    `settings_under(version)` are the command's. A folder that version 1 made is found under its own.
     """
 
-    def attempt(settings: Settings) -> tuple[Config, Prepared, Path]:
-        config, data = load_run(settings)
+    def attempt(version: int) -> tuple[Config, Prepared, Path]:
+        config, data = load_run({"version": version} | settings_under(version))
         return (
             config,
             data,
             RUNS / f"{prefix}-{folder_hash(identity(config, data), config.version)}",
         )
 
-    if "version" not in settings and any(RUNS.glob(f"{glob.escape(prefix)}-{'[0-9a-f]' * 8}")):
+    if any(RUNS.glob(f"{glob.escape(prefix)}-{'[0-9a-f]' * 8}")):
         with suppress(UserError, DataError), silenced():
-            if (old := attempt(settings | {"version": 1}))[2].exists():
+            if (old := attempt(1))[2].exists():
                 return old
-    return attempt(settings)
+    return attempt(FORMAT_VERSION)
 
 
 def run_identity(config: Config, data: Prepared) -> Any:
@@ -81,12 +83,12 @@ def train(
     settings: Settings, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
 ) -> dict[str, Any]:
     """Train, resume, or report a finished run. Returns `result.json`, and `output_dir`."""
-    draft, _ = draft_of(settings)
+    draft = validated(settings)
     if draft.output_dir:
         folder = RunFolder(Path(draft.output_dir).expanduser())
         config, data = load_run(folder.continued(settings))
     else:
-        config, data, path = load_in_default_folder(settings, draft.name, run_identity)
+        config, data, path = load_in_default_folder(lambda _: settings, draft.name, run_identity)
         config.output_dir, folder = path.as_posix(), RunFolder(path)
     return run(config, data, folder, callbacks, loggers) | {"output_dir": str(folder.path)}
 

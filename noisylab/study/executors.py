@@ -17,6 +17,7 @@ from queue import SimpleQueue
 from typing import Any, Protocol
 
 from datamodules.errors import DataError
+from noisylab.config.data_presets import preset_of
 from noisylab.config.loading import Settings, merged
 from noisylab.errors import UserError
 from noisylab.output.console import ToConsole, logging_to
@@ -55,6 +56,7 @@ def run_cell(cell: Cell, shared: Settings) -> str | None:
         logging_to(ToConsole()),
     ):
         try:
+            shared = shared if preset_of(cell.draft.data.name).from_files else {}
             train(merged(shared, cell.settings, {"trainer": {"enable_progress_bar": False}}))
         except (UserError, DataError) as error:
             print(f"Error: {error}")

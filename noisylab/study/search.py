@@ -28,16 +28,17 @@ from lightning_modules.loop import DivergedError
 from lightning_modules.method import Method
 from lightning_modules.options import Entry
 from noisylab.config.checks import is_mixer
-from noisylab.config.loading import Settings, merged, to_yaml
+from noisylab.config.loading import Settings, merged, with_paths
 from noisylab.config.recipe import folder_hash, recipe
-from noisylab.config.resolving import draft_of, method_class, resolve
+from noisylab.config.resolving import method_class, resolve, validated
 from noisylab.config.schema import Config, parts
+from noisylab.config.yaml_text import to_yaml
 from noisylab.errors import UserError
 from noisylab.output.console import show_table
-from noisylab.output.files import write_csv, write_text
+from noisylab.output.files import refuse_foreign, write_csv, write_text
 from noisylab.run import assembly
 from noisylab.run.augmentation import augmentation_callbacks
-from noisylab.run.data import Prepared, summary_of
+from noisylab.run.data import Prepared, describe, summary_of
 from noisylab.run.devices import precision_of
 from noisylab.run.faults import StopOnSignals
 from noisylab.run.folder import locked
@@ -155,6 +156,9 @@ def open_study(folder: Path, identity: str | None = None) -> optuna.Study:
     pruner = optuna.pruners.PatientPruner(
         optuna.pruners.MedianPruner(n_startup_trials=2), patience=2
     )
+    refuse_foreign(
+        folder / DATABASE, "a search", lambda old: not old or b"CREATE TABLE studies" in old
+    )
     storage = optuna.storages.RDBStorage(f"sqlite:///{quote(str(folder / DATABASE))}")
     study = optuna.create_study(
         storage=storage,
@@ -179,9 +183,11 @@ def load_search(settings: Settings, share: float) -> tuple[Config, Prepared, Pat
     def content(config: Config, data: Prepared) -> Any:
         return [recipe(config.settings()), data.fingerprints, share]
 
-    draft, _ = draft_of(settings)
+    draft = validated(settings)
     if draft.output_dir is None:
-        config, data, folder = load_in_default_folder(settings, f"search-{draft.name}", content)
+        config, data, folder = load_in_default_folder(
+            lambda _: settings, f"search-{draft.name}", content
+        )
     else:
         folder = Path(draft.output_dir).expanduser()
         stored = (
@@ -202,6 +208,7 @@ def run_search(
     deadline = time.monotonic() + (math.inf if minutes is None else 60 * minutes)
     config, data, folder, identity = load_search(settings, share)
     settings = settings | {"version": 1} if config.version == 1 else settings
+    describe(config, data)
     if not config.trainer.one_device:
         raise UserError("A search runs on one device; leave out trainer.devices.")
     train, held = data.dataset.train.hold_out(1 - share, generator(config.seed, 0, "search"))
@@ -247,7 +254,11 @@ def write_outcome(folder: Path, settings: Settings, rows: list[tuple[Any, ...]])
         table.add_row(*("" if cell is None else str(cell).replace('"', "") for cell in row))
     show_table(table)
     write_csv(folder / "ranking.csv", HEADER, rows)
-    ready = {key: value for key, value in settings.items() if key != "output_dir"}
+    ready = {
+        key: value
+        for key, value in with_paths(settings, Path.absolute).items()
+        if key != "output_dir"
+    }
     write_text(folder / "best.yaml", to_yaml(ready | {"augment": json.loads(rows[0][0])}))
     log.info(
         "Accuracy is against noisy labels. Train the best with: noisylab train --config %s",

@@ -1,18 +1,23 @@
 """Files as people really have them."""
 
 import shutil
+import struct
 import unicodedata
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import photo, photo_folder
 from PIL import Image
 
-from datamodules import images
+from datamodules import decoding
+from datamodules.decoding import decode
 from datamodules.errors import DataError
-from datamodules.images import ImageFiles, decode
+from datamodules.images import ImageFiles
+from datamodules.loaders import frame_for
 from datamodules.sources import arrays, folder
 
 GREY = np.add.outer(np.arange(24) * 6, np.arange(32) * 3).astype(np.uint8)
@@ -46,7 +51,7 @@ def test_every_kind_of_image_decodes_like_plain_rgb(name):
 
 
 def test_an_image_past_the_limit_is_refused_by_its_header(monkeypatch):
-    monkeypatch.setattr(images, "MAX_PIXELS", 100)
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 100)
     photo("red", 0).save("big.png")
     Path("big.png").write_bytes(Path("big.png").read_bytes()[:100])
     with pytest.raises(ValueError, match="over 100 pixels"):
@@ -128,8 +133,11 @@ def test_unreadable_images_are_named_and_limited():
     (root / "red/0-000.png").write_bytes(b"not an image")
     data = load(root)
     assert (len(data.train), list(data.skipped)) == (119, ["red/0-000.png"])
-    (root / "red/0-001.png").write_bytes(b"")
-    with pytest.raises(DataError, match="2 of 120"):
+    with pytest.raises(DataError, match="1 of 120"):
+        load(root, max_skipped=0)
+    for number in range(1, 6):
+        (root / f"red/0-00{number}.png").write_bytes(b"")
+    with pytest.raises(DataError, match="6 of 120"):
         load(root)
 
 
@@ -155,3 +163,62 @@ def test_arrays_with_medmnist_keys():
     np.savez("a.npz", **parts, test_images=parts["train_images"], test_labels=[2, 2, 3, 2])
     with pytest.raises(DataError, match=r"test_labels\[2\] is 3"):
         arrays.load(Path("a.npz"))
+
+
+def test_every_image_is_read_whatever_its_name_and_every_other_file_is_named():
+    root = photo_folder("set", each=3)
+    photo("red", 7).save(root / "red/bare", "JPEG")
+    photo("red", 8).save(root / "red/phone.HEIC", "HEIF")
+    (root / "red/gone.jpg").symlink_to("moved.jpg")
+    (root / "red/cut.jpg").write_bytes((root / "red/bare").read_bytes()[:-200])
+    (root / "red/notes").write_text("not an image")
+    data = load(root)
+    assert {"red/bare", "red/phone.HEIC"} <= set(data.train.paths) and len(data.train) == 11
+    assert (sorted(data.skipped), list(data.ignored)) == (
+        ["red/cut.jpg", "red/gone.jpg"],
+        ["red/notes"],
+    )
+
+
+def test_the_whole_picture_is_seen():
+    root, wide = photo_folder("set", each=1), np.zeros((40, 160), np.uint8)
+    wide[:, :4] = 255
+    Image.fromarray(wide).save(root / "blue/0-000.png")
+    for fit, seen in (("stretch", True), ("crop", False)):
+        data = folder.load(root, side=80, fit=fit)
+        images = torch.from_numpy(data.train.images).permute(0, 3, 1, 2)
+        assert (frame_for(70, data.decoding)(images)[0].max() > 200) == seen
+
+
+def write_48_bit_png(path, values):
+    def chunk(kind, content):
+        return (
+            struct.pack(">I", len(content))
+            + kind
+            + content
+            + struct.pack(">I", zlib.crc32(kind + content))
+        )
+
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in np.dstack([values] * 3))
+    header = struct.pack(">2I5B", *values.shape[::-1], 16, 2, 0, 0, 0)
+    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    Path(path).write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_deep_images_share_one_scale(bits):
+    for name in ("deep/a", "deep/b", "plain/a", "plain/b"):
+        Path(name).mkdir(parents=True)
+    for name, values in {"a/1.png": GREY, "a/2.tif": GREY // 4, "b/3.png": GREY // 2}.items():
+        Image.fromarray(values).save(f"plain/{name}")
+        deep = values.astype(np.uint16) << (bits - 8)
+        write_48_bit_png(f"deep/{name}", deep) if name[0] == "b" else Image.fromarray(deep).save(
+            f"deep/{name}"
+        )
+    assert np.array_equal(load("deep").train.images, load("plain").train.images)
+
+
+def test_a_cache_that_cannot_be_written_stops_nothing(monkeypatch):
+    Path("file").touch()
+    monkeypatch.setenv("NOISYLAB_CACHE", "file/cache")
+    assert len(load(photo_folder("set")).train) == 30

@@ -8,7 +8,7 @@ from helpers import photo_folder, random_dataset
 from augment.registry import create
 from datamodules import loaders
 from datamodules.batch import Pass
-from datamodules.loaders import ScoringLoader, Shard, TrainLoader
+from datamodules.loaders import Frame, ScoringLoader, Shard, TrainLoader
 from datamodules.sources import folder
 from datamodules.stores import ResidentImages, StreamedImages
 
@@ -19,7 +19,7 @@ AUGMENT = {"train": [create("crop"), create("autoaugment")]}
 
 def loader(walk, size, rank=0, world=1, epoch=0, transforms=AUGMENT):
     return TrainLoader(
-        STORE, LABELS, [walk], transforms, size, None, Shard(rank, world), 0, lambda: epoch
+        STORE, LABELS, [walk], transforms, size, Frame(), Shard(rank, world), 0, lambda: epoch
     )
 
 
@@ -69,7 +69,9 @@ def test_views_and_epochs_are_drawn_afresh():
 @pytest.mark.parametrize("world", [1, 2, 3])
 def test_scoring_meets_each_sample_once(world):
     rows = np.arange(4101) % 300
-    ranks = [ScoringLoader(STORE, LABELS, rows, None, Shard(rank, world)) for rank in range(world)]
+    ranks = [
+        ScoringLoader(STORE, LABELS, rows, Frame(), Shard(rank, world)) for rank in range(world)
+    ]
     assert sorted(torch.cat([b.indices for r in ranks for b in r]).tolist()) == sorted(rows)
 
 
@@ -96,7 +98,7 @@ def test_a_limit_on_batches_holds_for_each_pass(limit, steps):
 
 def test_scoring_batches_shrink_with_the_size_that_the_network_works_at():
     sizes = [
-        ScoringLoader(STORE, LABELS, np.arange(300), None, Shard(), input_size=side).size
+        ScoringLoader(STORE, LABELS, np.arange(300), Frame(), Shard(), input_size=side).size
         for side in (None, 64, 224)
     ]
     assert sizes == [2000, 62, 8]

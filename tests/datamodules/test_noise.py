@@ -73,7 +73,7 @@ def test_instance_noise_depends_on_the_image():
 def test_matrix_and_map():
     matrix = [[0.7, 0.3, 0], [0, 1, 0], [0.2, 0.2, 0.6]]
     np.testing.assert_allclose(shares(noise.matrix, 3, 30_000, matrix=matrix), matrix, atol=0.02)
-    mapped = shares(noise.matrix, 2, map={"c0": "1"}, rate=0.25)
+    mapped = shares(noise.matrix, 2, map={"c0": "c1"}, rate=0.25)
     np.testing.assert_allclose(mapped, [[0.75, 0.25], [0, 1]], atol=0.01)
     with pytest.raises(DataError, match="Row 1"):
         shares(noise.matrix, 2, matrix=[[1, 0], [0.5, 0.6]])
@@ -116,9 +116,12 @@ def test_human_labels_never_run_code():
     ("name", "text", "expected"),
     [
         ("a.json", json.dumps([3, 2, 1]), [3, 2, 1]),
-        ("a.csv", "Index;Label\r\n2;c1\r\n\r\n0;3\r\n1;c2\r\n", [3, 2, 1]),
+        ("a.csv", "Index;Label\r\n2;c1\r\n\r\n0;c3\r\n1;c2\r\n", [3, 2, 1]),
+        ("a.csv", "index,label\n0,c1\n1,3\n2,c2", "line 3.*Names and numbers cannot be mixed"),
+        ("a.csv", "index,label\n1,3.0\n2,2.0\n3,1.0", [3, 2, 1]),
+        ("a.json", '["c3", "c2", "c1"]', [3, 2, 1]),
         ("a.json", "[1, 2]", "list of 3"),
-        ("a.json", "[1, 2, 4]", "entry 2"),
+        ("a.json", "[1, 2, 4]", "entry 2.*seem to count from 1"),
         ("a.csv", "index,label\n0,1\n1,1\n", "no label for 1"),
         ("a.csv", "index,label\n0,1\n0,2\n", "line 3"),
     ],

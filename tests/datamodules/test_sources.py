@@ -88,7 +88,7 @@ def test_clothing1m_names_what_is_missing():
         ["images/0/05,77.jpg"],
     )
     with (root / "noisy_train_key_list.txt").open("a") as file:
-        file.write("\nimages/0/unlabelled.jpg")
+        file.write("".join(f"\nimages/0/{n}unlabelled.jpg" for n in range(5)))
     with pytest.raises(DataError, match=r"unlabelled\.jpg: no valid label"):
         clothing1m.load(root)
     (root / "clean_label_kv.txt").unlink()

@@ -6,7 +6,7 @@ import torch
 from helpers import json_of, photo, photo_folder, rows_of, run
 from sklearn.metrics import roc_auc_score
 
-from datamodules.label_files import from_table
+from datamodules.label_files import file as from_file
 from datamodules.sources import arrays, folder
 from noisylab.audit import features
 from noisylab.audit.probe import fit_probe
@@ -134,7 +134,7 @@ def test_reviewing_arrays_gives_a_label_file(cli, page):
     page.goto(Path("audit/review.html").resolve().as_uri())
     for key in "drrrrrr":  # An array's rows cannot be dropped.
         page.keyboard.press(key)
-    corrected = from_table(export(page), arrays.load(Path("set.npz")))
+    corrected = from_file(arrays.load(Path("set.npz")), None, export(page))
     assert np.flatnonzero(corrected != images.labels).tolist() == [0, 1, 30, 31, 60, 61]
 
 
@@ -147,7 +147,7 @@ def test_rows_that_a_run_held_out_are_reviewed_as_training_rows(cli, page):
     run(*own, "method.name=sieve", "trainer.max_epochs=20", "augment=[crop]")
     assert cli("audit", "run")[0] == 0
     page.goto(Path("run/audit/review.html").resolve().as_uri())
-    exported = from_table(export(page), arrays.load(Path("set.npz")))
+    exported = from_file(arrays.load(Path("set.npz")), None, export(page))
     assert np.array_equal(exported, train.labels)
     assert [row["split"] for row in rows_of("run/audit/issues.csv")].count("train") == 180
 

@@ -6,8 +6,9 @@ import pytest
 from helpers import ROOT, finish, start
 
 from lightning_modules.registry import METHODS
-from noisylab.config.loading import SHIPPED, flattened, load, to_yaml
+from noisylab.config.loading import SHIPPED, flattened, load
 from noisylab.config.resolving import resolve
+from noisylab.config.yaml_text import to_yaml
 
 
 def resolved(config, *overrides):
@@ -73,6 +74,33 @@ def test_a_saved_config_resolves_to_itself(config):
     assert resolve(load("saved.yaml")).settings() == settings
 
 
+@pytest.mark.parametrize(
+    "text", ["010", "009", "1.10", "1e3", "no", "0x1F", "1:30", "2024-01-01", "é"]
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_names_stay_as_typed_and_numbers_are_decimal(text, encoding):
+    lines = f"seed: 010\ndata:\n  name: folder\n  root: {text}\nnoise: {{kind: matrix, rate: 1e-1}}"
+    Path("mine.yaml").write_text(f"# café\n{lines}\nnoise.map:\n  {text}: {text}", encoding)
+    for _ in range(2):
+        settings = resolved("mine.yaml")
+        keys = "seed", "noise.rate", "data.root", "noise.map"
+        assert [settings[key] for key in keys] == [10, 0.1, text, {text: text}]
+        Path("mine.yaml").write_text(to_yaml(resolve(load("mine.yaml")).settings()), "utf-8")
+    assert load(None, ["seed=010", "noise.map={010: 012}"]) == {
+        "seed": 10,
+        "noise": {"map": {"010": "012"}},
+    }
+
+
+@pytest.mark.parametrize("config", sorted(path.name for path in SHIPPED.glob("*.yaml")))
+@pytest.mark.parametrize("data", ["digits", "mnist", "folder", "arrays"])
+def test_no_built_in_config_flips_what_a_mirror_could_change(config, data):
+    own = f"data.name={data}", "noise.rate=0.2"
+    assert "flip" not in str(resolved(config, *own))
+    if config.startswith(("dividemix", "sieve")):
+        assert "flip" in resolved(config, *own, "data.mirror=true")["augment"]
+
+
 def test_files_as_people_write_them():
     text = "\ufeffextends: dividemix.yaml\r\nnoise.rate: 0.8\r\noptimizer: {lr: 1e-3}\r\n"
     Path("mine.yaml").write_bytes(text.encode())
@@ -112,6 +140,9 @@ def test_files_as_people_write_them():
         ("method.name=json:loads", "not a subclass"),
         ("optimizer.min_lr=0.001", "has no effect with optimizer.schedule=step"),
         ("optimizer.name=adam optimizer.nesterov=true", "is for SGD"),
+        ("data.holdout=0.1", "data.holdout has no effect"),
+        ("data.label_column=x", "has no effect on digits"),
+        ("data.resident_gib=9", "has no effect on digits"),
         ("seed", "not an override"),
         ("--config gone.yaml", "does not exist"),
     ],

@@ -11,8 +11,9 @@ from helpers import json_of, rows_of, run
 from sklearn.datasets import load_digits
 
 from lightning_modules.registry import METHODS
-from noisylab.config.loading import SHIPPED, load, parse_overrides, to_yaml
+from noisylab.config.loading import SHIPPED, load, parse_overrides
 from noisylab.config.resolving import resolve
+from noisylab.config.yaml_text import to_yaml
 from noisylab.run.augmentation import augmentation_callbacks
 from noisylab.study import published
 from noisylab.study.cells import expand

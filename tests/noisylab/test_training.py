@@ -183,8 +183,9 @@ def test_unreadable_streamed_images_are_counted_and_limited():
         "images/0/07,77.jpg",
         "images/0/27,77.jpg",
     ]
-    (root / "images/0/08,77.jpg").write_bytes(b"junk")
-    with pytest.raises(UserError, match="2 of 120"):
+    for key in range(5):
+        (root / f"images/0/0{key},77.jpg").write_bytes(b"junk")
+    with pytest.raises(UserError, match="6 of 120"):
         run(*clothing, "output_dir=second")
 
 

@@ -1,0 +1,136 @@
+"""One decoder for every path by which an image file enters the product."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from PIL import Image, ImageOps
+from pillow_heif import register_heif_opener
+
+MAX_PIXELS = 80_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
+# These decode to 8 bits a channel. Any other file may be deeper.
+SHALLOW_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".jpe",
+    ".bmp",
+    ".gif",
+    ".webp",
+    ".avif",
+    ".heic",
+    ".heif",
+)
+# How many files' headers are read to learn whether a set has deep ones.
+SAMPLED = 500
+register_heif_opener(thumbnails=False)
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """`fit` is `stretch`, which keeps the whole picture, or `crop`, which keeps its centre.
+
+    `bits` is how many bits the files that are deeper than 8 really use.
+    """
+
+    fit: str = "crop"
+    bits: int = 16
+
+
+def is_image(path: Path) -> bool:
+    if not path.is_file():  # Opening a pipe or a device could wait for ever.
+        return False
+    try:
+        with Image.open(path, formats=FORMATS):
+            return True
+    except Exception:  # Pillow's plugins raise all kinds on a foreign file.
+        return False
+
+
+def raw_mode(tile: Any) -> str:
+    return str(tile.args if isinstance(tile.args, str) else (tile.args or [""])[0])
+
+
+def has_deep_colour(file: Any) -> bool:
+    return (
+        file.mode.startswith("RGB")
+        and any(";16" in raw_mode(tile) for tile in file.tile)
+        and file.format in ("PNG", "TIFF")
+    )
+
+
+def low_bytes(source: Path | IO[bytes]) -> np.ndarray:
+    """Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it keeps the low."""
+    other = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+    with Image.open(source) as file:
+        for number, tile in enumerate(file.tile):
+            mode = raw_mode(tile)[:-1] + other[raw_mode(tile)[-1]]
+            file.tile[number] = tile._replace(
+                args=mode if isinstance(tile.args, str) else (mode, *tile.args[1:])
+            )  # type: ignore[index]
+        return np.asarray(ImageOps.exif_transpose(file))
+
+
+def upright(
+    source: Path | IO[bytes], side: int | None = None
+) -> tuple[Image.Image, np.ndarray | None]:
+    """The image, and its full values if they have more than 8 bits. `side` is the most needed."""
+    with Image.open(source) as file:
+        if file.width * file.height > MAX_PIXELS:
+            raise ValueError(f"{file.width} × {file.height} is over {MAX_PIXELS:,} pixels")
+        # Large JPEGs decode several times faster at a reduced scale.
+        file.draft(None, (2 * side, 2 * side) if side else None)
+        deep_colour, image = has_deep_colour(file), ImageOps.exif_transpose(file)
+    if image.mode == "F":
+        raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits")
+    if deep_colour:
+        return image, (256 * np.asarray(image, np.int32) + low_bytes(source))[..., :3]
+    return image, np.asarray(image).clip(0, 65535) if image.mode.startswith("I") else None
+
+
+def decode(
+    source: Path | IO[bytes], height: int, width: int, decoding: Decoding | None = None
+) -> np.ndarray:
+    """The upright image as 8-bit RGB of that size."""
+    decoding = decoding or Decoding()
+    image, deep = upright(source, max(height, width))
+    if deep is not None:
+        # Pillow's own conversion clips 16-bit values at 255.
+        alpha = image.getchannel("A") if image.mode == "RGBA" else None
+        image = Image.fromarray((deep >> (decoding.bits - 8)).clip(0, 255).astype(np.uint8))
+        if alpha is not None:
+            image.putalpha(alpha)
+    if image.has_transparency_data:
+        # What lies under transparent pixels is arbitrary, so show white as a viewer does.
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    resize: Any = ImageOps.fit if decoding.fit == "crop" else Image.Image.resize
+    return np.asarray(resize(image.convert("RGB"), (width, height), Image.Resampling.BILINEAR))
+
+
+def is_deep(path: Path) -> bool:
+    try:
+        with Image.open(path) as file:
+            return file.mode.startswith("I") or has_deep_colour(file)
+    except Exception:  # It is reported when it is decoded.
+        return False
+
+
+def may_be_deep(folder: Path, paths: Sequence[str]) -> list[Path]:
+    """The files to look into for `bits_used`: none, if an even sample of them has no deep one."""
+    paths = [path for path in paths if not path.lower().endswith(SHALLOW_SUFFIXES)]
+    sample = paths[:: len(paths) // SAMPLED + 1]
+    return [folder / path for path in paths] if any(is_deep(folder / p) for p in sample) else []
+
+
+def bits_used(path: Path) -> int:
+    """By the brightest value of a deep file; 0 for any other."""
+    try:
+        deep = upright(path)[1] if is_deep(path) else None
+    except Exception:  # It is reported when it is decoded.
+        return 0
+    return 0 if deep is None else max(8, int(deep.max()).bit_length())
