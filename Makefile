@@ -4,7 +4,7 @@ BIN := .venv/bin
 ENV := .venv/.installed
 TABLES := table2 table3 table4
 
-.PHONY: demo test lint headline cifar100-asym clothing1m mini-study bench $(TABLES)
+.PHONY: demo test lint headline cifar100-asym clothing1m mini-study bench gpu-check $(TABLES)
 
 demo: $(ENV)
 	$(BIN)/noisylab demo $(ARGS)
@@ -33,6 +33,9 @@ $(TABLES) mini-study: $(ENV)
 
 bench: $(ENV)
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+gpu-check: $(ENV)
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
 $(ENV): pyproject.toml
 	$(PYTHON) -m venv .venv

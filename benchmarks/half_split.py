@@ -11,7 +11,9 @@ from noisylab.cli import main
 
 
 def halved(losses, seed):
-    lower = np.argsort(np.argsort(losses)) < len(losses) // 2
+    # In a real run the last batch has a new size every epoch. Here that moves the work by 0.1%.
+    jitter = int((seed % 101 - 50) * len(losses) / 100_000)
+    lower = np.argsort(np.argsort(losses)) < len(losses) // 2 + jitter
     return fit_mixture(losses, seed)._replace(clean_probability=np.where(lower, 0.9, 0.1))
 
 

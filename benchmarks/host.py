@@ -13,7 +13,8 @@ from statistics import median
 from pytorch_lightning import Callback
 
 from benchmarks.common import header, line, write_arrays
-from lightning_modules import acceleration
+from lightning_modules import loop
+from lightning_modules.step import engine, graph, guards
 from noisylab.config.loading import load
 from noisylab.run.training import train
 
@@ -33,8 +34,11 @@ class Stopwatch(Callback):
 
 
 def main():
-    acceleration.capture = lambda work, device: (lambda: None, work())
-    acceleration.Engine.fastest = lambda *_: acceleration.Engine(graphs=True)
+    # A graph that does nothing, with its guards, but with nothing to verify.
+    graph.capture = lambda work, device: (lambda: None, work())
+    engine.verify = lambda *_: None
+    guards.Guard.host_state = lambda _: {}
+    loop.Engine = lambda *given, graphs: engine.Engine(*given, graphs=True)
     header("Method", "Host milliseconds a step")
     with tempfile.TemporaryDirectory() as scratch:
         data = write_arrays(Path(scratch, "data.npz"), 64 * 600, 10)
@@ -44,7 +48,7 @@ def main():
             "data.batch_size=64",
             "augment=[crop,cutmix]",
         ]
-        shared += ["trainer.accelerator=cpu", "wandb.mode=disabled"]
+        shared += ["trainer.accelerator=cpu", "wandb.mode=disabled", "data.validation=0"]
         for method in ("standard", "sieve"):
             watch = Stopwatch()
             with contextlib.suppress(Done):

@@ -1,4 +1,5 @@
 # Cells of Table II, cut down until two CPU cores can run them.
+published: true
 base: {extends: standard.yaml, data.name: mnist, data.subset: 6000, data.test_subset: 2000, trainer.max_epochs: 30}
 rows:
   baseline: {augment: []}

@@ -30,7 +30,7 @@ def main(overrides: Annotated[list[str], typer.Argument(help="key=value, as for 
         ranking = run_search(merged(settings, {"output_dir": f"{scratch}/search"}))
         cost = (time.process_time() - middle) / (middle - start)
     header("Augmentation", "Held-out", "Outcome", "Last in the grid")
-    for name, accuracy, *_, outcome in ranking:
+    for name, accuracy, *_, outcome, _ in ranking:
         line(name, accuracy, outcome, f"{last[name]:.2f}")
     gap = max(last.values()) - last[ranking[0][0]]
     print(f"\nThe pick is {gap:.2f} points under the grid's best, for {cost:.0%} of its cost.")

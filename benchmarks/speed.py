@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 from statistics import median
 from typing import Annotated
@@ -31,25 +32,22 @@ def train(scratch, *overrides, command=NOISYLAB, env=None):
     return timing, json.loads((folder / "result.json").read_text())
 
 
+@cache
+def plain_epoch(data, method, *options):
+    command = sys.executable, "-m", "benchmarks.plain", method, data, "--epochs", 3 if GPU else 2
+    return median(json.loads(timed(*command, *options).output.splitlines()[-1])[1:])
+
+
 def epoch_row(scratch, title, data, overrides, plain=None, warmup=0):
     """The median epoch after the first of its phase. A run's start and ending are not in it."""
     epochs = warmup + (6 if GPU else 2)
     source = ("data.name=folder", "data.holdout=0") if data.is_dir() else ("data.name=arrays",)
+    source += "data.validation=0", "data.mirror=true"
     overrides = *source, f"data.root={data}", f"trainer.max_epochs={epochs}", *overrides.split()
     timing, result = train(scratch, *overrides, command=HALF_SPLIT)
     ours, beside = median(result["epoch_seconds"][warmup + 1 :]), ("", "")
     if plain:
-        baseline = timed(
-            sys.executable,
-            "-m",
-            "benchmarks.plain",
-            plain[0],
-            data,
-            "--epochs",
-            3 if GPU else 2,
-            *plain[1:],
-        )
-        theirs = median(json.loads(baseline.output.splitlines()[-1])[1:])
+        theirs = plain_epoch(data, *plain)
         beside = f"{theirs:.2f}", f"{theirs / ours:.1f}×"
     line(
         title,
@@ -71,6 +69,10 @@ def epochs(scratch):
         "augment=[crop,autoaugment]",
         ["standard"],
     )
+    if not GPU:
+        # As on a processor without bfloat16, where the plain baseline is what it is here.
+        own = "augment=[crop,autoaugment] trainer.precision=32-true"
+        epoch_row(scratch, "The same in float32", data, own, ["standard"])
     epoch_row(scratch, "Standard, crop + AugMix", data, "augment=[crop,augmix]")
     count = 50_000 if GPU else 256
     data = write_arrays(scratch / "robust.npz", count, max(100, count // 5), classes=100)
@@ -173,15 +175,16 @@ def studies(scratch):
         for number in range(count):
             folder = scratch / f"report{count}/{number}"
             folder.mkdir(parents=True)
-            shutil.copy(sample / "run.json", folder)
+            for name in ("run.json", "losses.csv"):
+                shutil.copy(sample / name, folder)
             settings["seed"], settings["trainer"]["max_epochs"] = number, 200
             settings["study"] |= {"row": f"row {number % 35}", "column": f"column {number % 8}"}
             (folder / "config.yaml").write_text(json.dumps(settings))
             (folder / "result.json").write_text(json.dumps(result | {"epochs": 200}))
             (folder / "metrics.csv").write_text("\n".join([names, *[row] * 200]))
-        command_row(
-            f"Report over {count:,} runs", timed(*NOISYLAB, "report", scratch / f"report{count}")
-        )
+        report = *NOISYLAB, "report", scratch / f"report{count}"
+        command_row(f"Report over {count:,} runs, tables alone", timed(*report, "--no-figures"))
+        command_row("The same with figures", timed(*report))
 
 
 def own_images(scratch):

@@ -46,6 +46,13 @@ class Split:
             held[rows[: min(len(rows) - 1, round(share * len(rows)))]] = True
         return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
 
+    def long_tailed(self, ratio: float, classes: int, generator: np.random.Generator) -> "Split":
+        """Classes shrink exponentially, from the first to one `ratio`th of it (Cui et al., 2019)."""
+        members = [generator.permutation(np.flatnonzero(self.labels == c)) for c in range(classes)]
+        sizes = len(members[0]) * ratio ** -np.linspace(0, 1, classes)
+        kept = [rows[: max(1, int(size + 1e-6))] for rows, size in zip(members, sizes, strict=True)]
+        return self.take(np.sort(np.concatenate(kept)))
+
     def identity(self) -> np.ndarray:
         """The pixels, or the paths of images that are not in memory."""
         images = self.images

@@ -11,7 +11,7 @@ import torch
 
 from datamodules.class_numbers import READINGS, by_version_1, classes_of, number_in
 from datamodules.dataset import Dataset
-from datamodules.errors import DataError
+from datamodules.errors import DataError, first_few
 from datamodules.noise import Generator
 from datamodules.tables import read_table
 from datamodules.text import read_text
@@ -80,27 +80,24 @@ def refuse_likelier_reading(
 ) -> None:
     """Noisy labels still resemble the data's own, so a reading that does so far more is suspect."""
     train = data.train
-
-    def refuse_if_likelier(labels: np.ndarray, how: str, remedy: str) -> None:
-        ours, theirs = (own == train.labels for own in (by_index[chosen][train.ids], labels))
+    others = {
+        f"as {READINGS[r]} (noise.numbering={r})": own[train.ids] for r, own in by_index.items()
+    }
+    if train.paths is not None and len(train) == data.source_size:
+        padded = [re.sub("[0-9]+", lambda found: found[0].zfill(20), own) for own in train.paths]
+        how = "with the files in numeric order (an index counts paths in text order, 10 before 2)"
+        others[how] = by_index[chosen][np.argsort(np.argsort(padded, kind="stable"))]
+    ours, likelier = by_index[chosen][train.ids] == train.labels, []
+    for how, labels in others.items():
+        theirs = labels == train.labels
         # A sign test, at three standard deviations.
         if theirs.sum() - ours.sum() > 3 * math.sqrt((ours != theirs).sum()):
-            raise DataError(
-                f"Read as {READINGS[chosen]}, {ours.mean():.0%} of the labels in {path} are the "
-                f"data's own; read {how}, {theirs.mean():.0%} are. {remedy}, or set "
-                f"noise.numbering={chosen} to keep the first reading."
-            )
-
-    for reading, labels in by_index.items():
-        refuse_if_likelier(
-            labels[train.ids], f"as {READINGS[reading]}", f"Set noise.numbering={reading}"
-        )
-    if train.paths is not None and len(train) == data.source_size:
-        paths = [re.sub(r"[0-9]+", lambda found: found[0].zfill(20), own) for own in train.paths]
-        refuse_if_likelier(
-            by_index[chosen][np.argsort(np.argsort(paths, kind="stable"))],
-            "with the files in numeric order (2 before 10)",
-            "An index counts the files by their paths in text order (10 before 2). Reorder the file",
+            likelier.append(f"{theirs.mean():.0%} are if it is read {how}")
+    if likelier:
+        raise DataError(
+            f"Read as {READINGS[chosen]}, {ours.mean():.0%} of the labels in {path} are the data's "
+            f"own. But{first_few(likelier)}\nCorrect the file or choose a reading; "
+            f"noise.numbering={chosen} keeps the first."
         )
 
 

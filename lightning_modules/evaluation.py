@@ -7,9 +7,14 @@ import numpy as np
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 from torchmetrics.functional.classification import binary_auroc, multiclass_stat_scores
 
+from datamodules.batch import generator
 from lightning_modules.method import Method
+
+FEWEST_WATCHED, MOST_WATCHED = 128, 2000
+LOSS_BINS = np.linspace(0, 8, 33)
 
 
 def accuracy(logits: Tensor, labels: Tensor) -> float:
@@ -53,7 +58,12 @@ class Evaluate(Callback):
             for number, network in enumerate(method.deployed):
                 if number not in self.best or alone[number] > self.best[number]["accuracy"]:
                     weights = copy.deepcopy(network.state_dict())
-                    self.best[number] = {"accuracy": alone[number], "weights": weights}
+                    epoch = trainer.current_epoch
+                    self.best[number] = {
+                        "accuracy": alone[number],
+                        "weights": weights,
+                        "epoch": epoch,
+                    }
         if has_split(method, "test"):
             method.log("test_acc", score(method, "test")[0])
 
@@ -72,6 +82,51 @@ class Evaluate(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best = state_dict["best"]
+
+
+class Memorisation(Callback):
+    """Logs what the model makes of wrong labels, in percent, on a fixed sample of training images.
+
+    A wrong label is `memorised` if it is the prediction, `corrected` if the true class is, and else
+    `neither`. `right_label_acc` is the accuracy on the labels that are right.
+    """
+
+    def __init__(self, true_labels: np.ndarray) -> None:
+        self.true_labels = true_labels
+
+    def setup(self, trainer: Trainer, method: Any, stage: str) -> None:
+        wrong = self.true_labels != method.data.given_labels
+        # A forward pass is a third of a step, so this is about 2% of an epoch.
+        each = min(MOST_WATCHED, max(FEWEST_WATCHED, len(wrong) // 16)) // 2
+        order = generator(0, 0, "memorisation").permutation(len(wrong))
+        self.rows = np.sort(np.concatenate([order[wrong[order] == own][:each] for own in (0, 1)]))
+
+    def predictions(self, method: Method) -> tuple[Tensor, Tensor, Tensor]:
+        """The sample's logits, its given labels and its true ones, on the host."""
+        rows, logits = method.predict("train", self.rows)
+        given, true = (
+            own[rows.cpu().numpy()] for own in (method.data.given_labels, self.true_labels)
+        )
+        return logits.mean(0).cpu(), torch.from_numpy(given), torch.from_numpy(true)
+
+    def on_train_epoch_end(self, trainer: Trainer, method: Any) -> None:
+        logits, given, true = self.predictions(method)
+        predicted, wrong = logits.argmax(1), given != true
+        outcomes = {
+            "memorised": (predicted == given)[wrong],
+            "corrected": (predicted == true)[wrong],
+            "neither": ((predicted != given) & (predicted != true))[wrong],
+            "right_label_acc": (predicted == true)[~wrong],
+        }
+        method.log_dict({k: 100 * int(v.sum()) / len(v) for k, v in outcomes.items() if len(v)})
+
+    def loss_histograms(self, method: Method) -> list[tuple[float, float, int, int]]:
+        """Each bin's bounds, and its right and wrong labels. The last bin holds all larger losses."""
+        logits, given, true = self.predictions(method)
+        losses = cross_entropy(logits, given, reduction="none").clamp_max(LOSS_BINS[-1]).numpy()
+        wrong = (given != true).numpy()
+        counts = (np.histogram(losses[own], LOSS_BINS)[0].tolist() for own in (~wrong, wrong))
+        return list(zip(LOSS_BINS[:-1].tolist(), LOSS_BINS[1:].tolist(), *counts, strict=True))
 
 
 def selection_quality(method: Method, true_labels: np.ndarray) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """A method's options, and what its presets may know. Nothing here imports torch."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -24,6 +24,13 @@ class MethodOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
 
 
+class Because(NamedTuple):
+    """A preset with its reason, which a run that takes it logs."""
+
+    value: Any
+    reason: str
+
+
 def name_of(entry: Entry) -> str:
     return entry if isinstance(entry, str) else next(iter(entry))
 
@@ -37,7 +44,7 @@ class Problem:
     samples: int
     channels: int
     size: int | None  # of image files
-    standard_data: bool  # one of the built-in data sets, whose classes are about equal in size
+    standard_data: bool  # a built-in data set, with the class sizes that it came with
     noise: str
     # The nominal rate. It is for published presets, and for methods whose paper is told it.
     noise_rate: float | None

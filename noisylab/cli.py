@@ -6,7 +6,18 @@ from collections.abc import Sequence
 import typer
 
 from datamodules.errors import DataError
-from noisylab.commands import audit, dashboard, demo, grid, predict, preview, report, search, train
+from noisylab.commands import (
+    audit,
+    dashboard,
+    demo,
+    evaluate,
+    grid,
+    predict,
+    preview,
+    report,
+    search,
+    train,
+)
 from noisylab.errors import UserError
 from noisylab.output.console import ToConsole, logging_to
 from noisylab.run.signals import Stopped, stopping_on_signals
@@ -28,6 +39,7 @@ for command in (
     search.search,
     audit.audit,
     predict.predict,
+    evaluate.evaluate,
 ):
     app.command()(command)
 

@@ -1,4 +1,5 @@
 # Table II of Pereira, Carneiro and Cordeiro (2022).
+published: true
 extends: augmentations.yaml
 rows:
   # The study did not use equalize, posterize, solarize, contrast, autocontrast or brightness on MNIST.

@@ -1,4 +1,5 @@
 # Table III of Pereira, Carneiro and Cordeiro (2022).
+published: true
 extends: augmentations.yaml
 rows:
   random posterize: {augment: [posterize]}

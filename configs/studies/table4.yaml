@@ -1,4 +1,5 @@
 # Table IV of Pereira, Carneiro and Cordeiro (2022).
+published: true
 base: standard.yaml
 rows:
   baseline: {augment: []}

@@ -71,7 +71,11 @@ def class_level(counts: Counter[Folders], places: Places, choices: Choices) -> i
         return top + choices.class_level - 1
     nested = {own: count for own, count in training.items() if len(own) > top + 1}
     outer, inner = (sorted({own[n] for own in nested}) for n in (top, top + 1))
-    if 2 * sum(nested.values()) >= training.total() and len(inner) > 1 and not choices.layout:
+    if (
+        2 * sum(nested.values()) >= training.total()
+        and len(inner) > 1
+        and choices.layout != "classes"
+    ):
         raise AmbiguousFolders(
             f"The classes could be the {len(outer)} outer folders ({', '.join(outer[:4])}) or the "
             f"{len(inner)} inner ones ({', '.join(inner[:4])}). Choose with data.class_level=1 or "
@@ -115,7 +119,7 @@ def from_folders(root: Path, images: list[str], choices: Choices) -> Listing:
         else:
             listing.ignored |= dict.fromkeys(paths, "it has no label")
     listing.layout = "class folders, " + ", ".join(f"{v} as {k}" for k, v in examples.items())
-    if choices.version > 1 and not choices.layout and set(examples) == {"train"}:
+    if choices.version > 1 and choices.layout in (None, "folders") and set(examples) == {"train"}:
         refuse_split_as_class(listing)
     return listing
 

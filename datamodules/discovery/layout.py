@@ -103,7 +103,7 @@ def read_folder(root: Path, files: Files, choices: Choices) -> Listing:
         raise DataError(f"{root} has no images.")
     wants_list = choices.layout == "list" or any(getattr(choices, key) for key in LIST_KEYS)
     wants_folders = (
-        choices.version == 1 or choices.class_level or choices.layout in ("classes", "splits")
+        choices.version == 1 or choices.class_level or choices.layout not in (None, "list")
     )
     if wants_list and wants_folders:
         raise DataError("Keys for class folders and keys for a list cannot both have an effect.")
@@ -144,5 +144,5 @@ def refuse_other_labels(folders: Listing, file: Path, split: str | None, choices
     if not (renamed or corrected):
         raise DataError(
             f"The folders of {folders.folder} and the list {file} give different labels. Choose "
-            "with data.layout=splits, for the folders, or data.layout=list."
+            "with data.layout=folders or data.layout=list."
         )

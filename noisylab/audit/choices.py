@@ -43,6 +43,7 @@ def choose_settings(path: Path, on_gpu: bool, choices: Choices) -> Settings:
         "data.name": "arrays" if is_array else "folder",
         "data.root": str(path),
         "data.holdout": 0,  # Every label is to be judged.
+        "data.validation": 0,
         "model.name": BACKBONE,
         "method.name": read_config(FINE_TUNING)["method"]["name"],
         "trainer.max_epochs": min(40, max(8, IMAGES_SEEN // max(1, count))),

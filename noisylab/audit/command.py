@@ -103,9 +103,11 @@ def run_audit(
         judge = "frozen features" if judged is None else config.method.name
         if judged is None:
             judged, model = audit_features(config, data, device, skipped)
-        if data.held_out and data.dataset.test:
-            # A part that the run held out belongs to the user's training set.
-            judged.insert(1, replace(judged.pop(), name="train"))
+        # The parts that the run held out belong to the user's training set.
+        judged = [
+            replace(own, name="train") if own.name in data.held_out else own for own in judged
+        ]
+        judged.sort(key=lambda own: own.name != "train")
         findings = Findings(data.dataset, judged, skipped)
         findings.write(folder, {"judge": judge, "model": config.model.name, **data.fingerprints})
         write_review(findings, folder)

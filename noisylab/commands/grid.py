@@ -38,4 +38,4 @@ def grid(
     if dry_run:
         list_cells(folder, cells)
     else:
-        run_grid(folder, cells, per_device, cluster, parse_overrides(cluster_option or ()))
+        run_grid(study, folder, cells, per_device, cluster, parse_overrides(cluster_option or ()))

@@ -11,8 +11,13 @@ def report(
     output: Annotated[
         Path | None, typer.Option(help="Where to write; FOLDER/report by default.")
     ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(help="The row to take differences from; a study's first by default."),
+    ] = None,
+    figures: Annotated[bool, typer.Option(help="Draw the figures, which takes seconds.")] = True,
 ) -> None:
-    """Build tables from run folders: terminal, CSV, Markdown, LaTeX and HTML."""
+    """Build tables and figures from run folders: CSV, Markdown, LaTeX, HTML, PDF and PNG."""
     from noisylab.study.report import write_report
 
-    write_report(folder, output)
+    write_report(folder, output, baseline, figures)

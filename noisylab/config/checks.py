@@ -46,15 +46,9 @@ def check_noise(config: Config) -> None:
 
 def is_asked_for(config: Config, key: str) -> bool:
     """Whether the user set a key under `data` to something. A saved config sets every key."""
-    data = config.data
-    saved = {"holdout", "workers", "max_skipped", "resident_gib"} <= data.model_fields_set
-    usual = saved and getattr(data, key) == type(data).model_fields[key].default
-    return (
-        config.version > 1
-        and key in data.model_fields_set
-        and bool(getattr(data, key))
-        and not usual
-    )
+    chosen = config._chosen.get("data", {})
+    saved = {"holdout", "workers", "max_skipped", "resident_gib"} <= chosen.keys()
+    return config.version > 1 and not saved and bool(chosen.get(key))
 
 
 def check_data(config: Config) -> None:

@@ -15,8 +15,10 @@ from noisylab.plugins import is_plugin
 def data_choices(draft: Config) -> Settings:
     kind = "symmetric" if draft.noise.rate else "none"
     preset = preset_of(draft.data.name)
-    whole = {"data.fit": "stretch"} if preset.has_layout and draft.version > 1 else {}
-    return {"noise.kind": kind} | preset.settings | whole
+    chosen = {"noise.kind": kind} | preset.settings
+    if draft.version > 1 and preset.summary is None:
+        chosen |= {"data.validation": 0.1, "data.fit": "stretch" if preset.has_layout else None}
+    return chosen
 
 
 def noise_choices(draft: Config) -> Settings:
@@ -60,7 +62,7 @@ def problem_of(draft: Config, summary: DataSummary) -> Problem:
         samples=min(summary.samples, data.subset or summary.samples),
         channels=len(summary.mean or range(3)),
         size=data.size,
-        standard_data=preset.summary is not None,
+        standard_data=preset.summary is not None and data.imbalance == 1,
         noise=draft.noise.kind,
         noise_rate=draft.noise.rate,
         network=draft.model.name,

@@ -25,7 +25,10 @@ ADDED_KEYS: Settings = {
         ("optimizer.restart_epochs", "optimizer.clip_norm", "optimizer.final_momentum")
     ),
     **dict.fromkeys(f"data.{key}" for key in ("fit", *LAYOUT_KEYS)),
+    "data.validation": 0,
+    "data.imbalance": 1,
     "noise.numbering": None,
+    "trainer.patience": None,
     "optimizer.name": "sgd",
     "optimizer.drop_factor": 10,
     "optimizer.warmup": 0.03,

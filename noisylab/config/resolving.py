@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from augment.registry import TRANSFORMS
+from lightning_modules.options import Because
 from lightning_modules.registry import METHODS
 from noisylab import plugins
 from noisylab.config import presets
@@ -29,6 +30,7 @@ def draft_of(settings: Settings) -> tuple[Config, Settings]:
     chosen = nested(presets.data_choices(validated(settings)))
     chosen = merged(chosen, nested(presets.noise_choices(validated(merged(chosen, settings)))))
     draft = validated(merged(chosen, settings))
+    draft._chosen = settings
     check_noise(draft)
     check_data(draft)
     return draft, chosen
@@ -44,11 +46,15 @@ def resolve(settings: Settings, summary: DataSummary | None = None) -> Config:
     for _ in range(2):
         model = nested(presets.model_choices(validated(merged(common, own, settings)), summary))
         draft = validated(merged(common, own, {"model": model["model"]}, settings))
-        own = nested(method.presets(presets.problem_of(draft, summary)))
+        offered = method.presets(presets.problem_of(draft, summary))
+        own = nested({k: v.value if isinstance(v, Because) else v for k, v in offered.items()})
     own = without_other_schedules(own, settings)
     chosen = merged(common, model, own)
     chosen = merged(chosen, nested(presets.schedule_choices(validated(merged(chosen, settings)))))
     config = validated(merged(chosen, settings))
+    reasons = {key: preset.reason for key, preset in offered.items() if isinstance(preset, Because)}
+    config._chosen = settings
+    config._reasons = {key: why for key, why in reasons.items() if key not in flattened(settings)}
     check_noise(config)
     config.method = with_options(config, method)
     config.augment = presets.with_mixer(presets.flips_resolved(config, config.augment), method)

@@ -13,6 +13,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     field_validator,
 )
 
@@ -83,6 +84,8 @@ class Data(Section):
     subset: Annotated[int, Field(ge=2)] | None = None
     test_subset: PositiveInt | None = None
     holdout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0
+    imbalance: Annotated[float, Field(ge=1)] = 1
     size: Annotated[int, Field(ge=8, le=2048)] | None = None
     mean: list[float] | None = None
     std: list[PositiveFloat] | None = None
@@ -91,7 +94,7 @@ class Data(Section):
     resident_gib: NonNegativeFloat = 2.0
     mirror: bool = False
     fit: Literal["stretch", "crop"] | None = None
-    layout: Literal["classes", "splits", "list"] | None = None
+    layout: Literal["folders", "list", "classes", "splits"] | None = None
     class_level: PositiveInt | None = None
     sheet: str | None = None
     path_column: str | None = None
@@ -152,6 +155,7 @@ class Optimizer(Section):
 
 class Trainer(Section):
     max_epochs: PositiveInt = 200
+    patience: PositiveInt | None = None
     limit_train_batches: PositiveInt | None = None
     accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
     devices: PositiveInt | list[NonNegativeInt] | Literal["auto", -1] | None = None
@@ -186,6 +190,8 @@ class Study(Section):
     row: str
     column: str
     position: tuple[int, int]
+    published: bool = False  # whether reports set the published figures beside it
+    overrides: dict[str, Any] = {}  # those of the command that changed the study's experiment
 
 
 class Config(Section):
@@ -212,6 +218,10 @@ class Config(Section):
         if not isinstance(method, dict):
             raise ValueError("it is a section: write method.name=... instead.")
         return method
+
+    _chosen: dict[str, Any] = PrivateAttr({})  # the settings that came from the user
+    # Why a preset has its value, by key, where the method says so.
+    _reasons: dict[str, str] = PrivateAttr({})
 
     def settings(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

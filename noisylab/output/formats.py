@@ -9,7 +9,10 @@ FORMAT_VERSION = 2
 IDENTITY, CONFIG, RESULT, METRICS = "run.json", "config.yaml", "result.json", "metrics.csv"
 LABELS, SAMPLES, SKIPPED, LOG = "labels.csv", "samples.csv", "skipped.csv", "train.log"
 CHECKPOINT, MODEL = "checkpoints/last.ckpt", "checkpoints/model.pt"
-TRANSITION = "transition.csv"
+TRANSITION, LOSSES = "transition.csv", "losses.csv"
+BY_CLASS, CONFUSION = "classes.csv", "confusion.csv"
+# Of a grid: the cells that it was asked for, and in a cell's folder, why it failed.
+PLAN, FAILURE = "study.json", "failure.txt"
 
 
 def check_version(content: Any, path: Path) -> None:

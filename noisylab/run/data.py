@@ -33,7 +33,7 @@ MOST_NAMED = 30  # classes or skipped images in the log
 class Prepared:
     dataset: Dataset  # with the given training labels only
     true_labels: np.ndarray | None  # for measuring, where they are known
-    held_out: bool  # the test split is a part of the noisy training set
+    held_out: tuple[str, ...]  # the splits that are parts of the noisy training set
     given: tuple[np.ndarray, np.ndarray]  # source rows and their labels, held-out ones included
     data_fingerprint: str
 
@@ -103,30 +103,41 @@ def prepare(config: Config) -> Prepared:
     """Everything random here follows `noise.seed`, so that methods and seeds share their data."""
     source, seed = load_source(config), config.noise.seed
     data_fingerprint = source.fingerprint()
-    unused, reason = ("holdout", "has a") if source.test else ("test_subset", "has no")
-    if is_asked_for(config, unused):
-        raise UserError(
-            f"data.{unused} has no effect, since this data {reason} test set; leave it out."
-        )
+    for key, unused, reason in (
+        ("holdout", source.test, "has a test set"),
+        ("test_subset", not source.test, "has no test set"),
+        ("validation", source.val, "has a validation set"),
+    ):
+        if unused and is_asked_for(config, key):
+            raise UserError(f"data.{key} has no effect, since this data {reason}; leave it out.")
     if config.data.subset:
         part = source.train.sample(config.data.subset, generator(seed, 0, "subset"))
         source = replace(source, train=part)
+    if config.data.imbalance > 1:
+        draws, classes = generator(seed, 0, "imbalance"), len(source.classes)
+        source = replace(
+            source, train=source.train.long_tailed(config.data.imbalance, classes, draws)
+        )
     if config.data.test_subset and source.test:
         part = source.test.sample(config.data.test_subset, generator(0, 0, "test subset"))
         source = replace(source, test=part)
 
     noisy = source.train.relabelled(noisy_labels(config, source))
 
-    train, test = noisy, source.test
+    train, val, test = noisy, source.val, source.test
     if test is None:
         train, test = noisy.hold_out(config.data.holdout, generator(seed, 0, "holdout"))
+    if val is None and config.data.validation:
+        train, val = train.hold_out(config.data.validation, generator(seed, 0, "validation"))
+    if config.trainer.patience and not val:
+        raise UserError("trainer.patience needs validation images: set or raise data.validation.")
     true_labels = None
     if source.trusted or config.noise.kind != "none":
         true_labels = source.train.labels[np.searchsorted(noisy.ids, train.ids)]
     return Prepared(
-        replace(source, train=train, test=test or None),
+        replace(source, train=train, val=val or None, test=test or None),
         true_labels,
-        held_out=source.test is None,
+        held_out=tuple(name for name in ("val", "test") if name not in source.splits),
         given=(noisy.ids, noisy.labels),
         data_fingerprint=data_fingerprint,
     )
@@ -159,8 +170,8 @@ def describe(config: Config, data: Prepared) -> None:
     dataset, noise = data.dataset, config.noise
     words = {
         "train": "training",
-        "val": "validation",
-        "test": "held-out" if data.held_out else "test",
+        "val": "noisy validation" if "val" in data.held_out else "validation",
+        "test": "held-out" if "test" in data.held_out else "test",
     }
     sizes = ", ".join(f"{len(split):,} {words[name]}" for name, split in dataset.splits.items())
     log.info(f"Data: {dataset.origin}; {len(dataset.classes)} classes; {sizes} images.")
@@ -176,7 +187,7 @@ def describe(config: Config, data: Prepared) -> None:
         log.info(
             f"Noise: {noise.kind}{nominal}; {data.realised_noise_rate:.2%} of labels are wrong."
         )
-    if data.held_out and dataset.test:
+    if "test" in data.held_out and dataset.test:
         log.info("There is no test set: accuracy is against the noisy labels of a held-out part.")
     for where, reason in list(dataset.skipped.items())[:MOST_NAMED]:
         log.warning("Skipping %s: %s", where, reason)

@@ -4,7 +4,7 @@ import csv
 import logging
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -88,14 +88,17 @@ class RunFolder:
             else None
         )
 
-    def accuracies(self) -> list[float]:
-        """Test accuracy by epoch, so far."""
+    def curves(self, names: Sequence[str]) -> dict[str, list[float]]:
+        """Those of the named metrics that every epoch so far has."""
         if not (self / METRICS).is_file():
-            return []
+            return {}
         with (self / METRICS).open(encoding="utf-8-sig") as file:
             try:
-                return [float(row["test_acc"]) for row in csv.DictReader(file) if "test_acc" in row]
-            except (ValueError, TypeError, csv.Error) as error:
+                columns = {
+                    own[0]: own[1:] for own in zip(*filter(None, csv.reader(file)), strict=True)
+                }
+                return {n: list(map(float, columns[n])) for n in names if all(columns.get(n, [""]))}
+            except (ValueError, csv.Error) as error:
                 raise UserError(f"{self / METRICS} is damaged: {error}") from error
 
     def continued(self, settings: Settings) -> Settings:

@@ -10,13 +10,15 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from datamodules.dataset import Dataset
-from lightning_modules.evaluation import Evaluate
+from lightning_modules.evaluation import Evaluate, Memorisation, labels_of
 from lightning_modules.method import Method
 from noisylab.config.schema import Config
+from noisylab.models.metrics import Metrics
 from noisylab.output.files import write_csv, write_json
 from noisylab.output.formats import (
     FORMAT_VERSION,
     LABELS,
+    LOSSES,
     METRICS,
     MODEL,
     RESULT,
@@ -28,6 +30,7 @@ from noisylab.run.assembly import deployable
 from noisylab.run.checkpoints import Recorder, summary
 from noisylab.run.data import Prepared
 from noisylab.run.folder import RunFolder
+from noisylab.run.selection import selection_labels
 
 log = logging.getLogger(__name__)
 PACKAGES = ("noisylab", "torch", "torchvision", "pytorch-lightning", "scikit-learn", "numpy")
@@ -90,9 +93,10 @@ class Results(Callback):
         folder: RunFolder,
         recorder: Recorder,
         evaluate: Evaluate,
+        memorisation: Memorisation | None,
     ) -> None:
         self.config, self.data, self.folder = config, data, folder
-        self.recorder, self.evaluate = recorder, evaluate
+        self.recorder, self.evaluate, self.memorisation = recorder, evaluate, memorisation
         self.result: dict[str, Any] | None = None
         self.clean_probability: np.ndarray | None = None
 
@@ -118,8 +122,18 @@ class Results(Callback):
             "test_samples": len(dataset.test or ()) - len(unreadable.get("test", ())),
             "skipped_samples": len(skipped),
         }
+        metrics = None
+        if dataset.test:
+            rows, logits = method.predict("test")
+            metrics = Metrics.of(logits.mean(0), labels_of(method, "test")[rows], dataset.classes)
+        self.result["calibration_error"] = metrics and metrics.calibration_error
+        histograms = self.memorisation and self.memorisation.loss_histograms(method)
         if not trainer.is_global_zero:
             return
+        if metrics:
+            metrics.write(self.folder.path)
+        if histograms:
+            write_csv(self.folder / LOSSES, ("from", "to", "right", "wrong"), histograms)
         if left_out := skipped | dataset.ignored:
             write_csv(self.folder / SKIPPED, ("path", "reason"), left_out.items())
         if verdict := method.verdict():
@@ -146,7 +160,13 @@ class Results(Callback):
             "format_version": FORMAT_VERSION,
             **summary(rows),
             "selected_acc": self.evaluate.selected_acc,
-            "accuracy_against": "noisy held-out labels" if data.held_out else "test labels",
+            "selected_on": selection_labels(self.config.settings(), "val" in data.held_out)
+            if self.evaluate.best
+            else None,
+            "selected_epochs": [best.get("epoch") for best in self.evaluate.best.values()],
+            "accuracy_against": "noisy held-out labels"
+            if "test" in data.held_out
+            else "test labels",
             "epochs": len(rows),
             "stopped_early": self.recorder.stopped_early,
             "epoch_seconds": self.recorder.seconds,
@@ -167,7 +187,10 @@ def report(result: dict[str, Any], folder: RunFolder) -> None:
             "(% of {test_samples:,} images, against {accuracy_against})".format(**result)
         )
     if result["selected_acc"] is not None:
-        log.info("The model chosen on validation data scores %.2f.", result["selected_acc"])
+        labels = result.get("selected_on") or selection_labels(folder.settings() or {}, False)
+        log.info("The saved model, chosen on %s, scores %.2f.", labels, result["selected_acc"])
+    if result.get("stopped_early"):
+        log.info("The run stopped early, after %d epochs.", result["epochs"])
     if result["skipped_samples"]:
         log.warning("%d image(s) were left out: see %s.", result["skipped_samples"], SKIPPED)
     log.info("Run folder: %s", folder.path)

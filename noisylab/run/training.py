@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback
+from pytorch_lightning.callbacks import EarlyStopping
 from pytorch_lightning.loggers import Logger
 
 from datamodules.errors import DataError
 from datamodules.module import check_batch_size
-from lightning_modules.evaluation import Evaluate
+from lightning_modules.evaluation import Evaluate, Memorisation
 from lightning_modules.method import Method
 from noisylab.config.loading import Settings
 from noisylab.config.recipe import folder_hash, recipe
@@ -123,8 +124,13 @@ def run(
     listeners = progress.epoch_done, tracker.epoch_done
     recorder = Recorder(folder, data.true_labels, config.checkpoint_seconds, listeners)
     evaluate, signals = Evaluate(), StopOnSignals()
-    results = Results(config, data, folder, recorder, evaluate)
-    ours = *augmentations, signals, evaluate, results, progress
+    memorisation = None if data.true_labels is None else Memorisation(data.true_labels)
+    results = Results(config, data, folder, recorder, evaluate, memorisation)
+    ours = [*augmentations, signals, evaluate, *filter(None, [memorisation]), results, progress]
+    if patience := config.trainer.patience:
+        ours.append(
+            EarlyStopping("val_acc", 0, patience, mode="max", check_on_train_epoch_end=True)
+        )
     trainer = create_trainer(config, precision, [*ours, *callbacks, recorder], loggers, folder.path)
     trainer.strategy.checkpoint_io = recorder.snapshots
     check_batch_size(config.data.batch_size, len(data.dataset.train), trainer.world_size)
@@ -165,6 +171,8 @@ def announce(config: Config, data: Prepared, method: Method, processes: int) -> 
         chosen = {k: v for k, v in settings[section].items() if f"{section}.{k}" in shown}
         pairs = (f"{key}={value}" for key, value in chosen.items() if value is not None)
         log.info("%s: %s", section.capitalize(), " ".join(pairs))
+    for key, reason in config._reasons.items():
+        log.info("Preset: %s=%s, %s.", key, shown[key], reason)
     log.info(
         "Augment: %s. Epochs: %d. Batch: %s, over %d process(es).",
         *(config.augment, epochs, method.describe_batch(config.data.batch_size), processes),

@@ -1,7 +1,7 @@
 """Weights & Biases. It may fail at any point; the run then goes on without it."""
 
 import logging
-import os
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,34 +18,19 @@ from noisylab.config.recipe import digest, recipe, unseeded
 from noisylab.config.schema import Config, parts
 from noisylab.run.checkpoints import Row, summary
 from noisylab.run.folder import RunFolder
+from noisylab.run.wandb_session import BY_SETTING, mode_of, open_run, setting_of
 
 log = logging.getLogger(__name__)
 SUSPECTS_SHOWN = 50
-# W&B would wait for a lost network for ever. What it has not sent stays on disk for `wandb sync`.
-FINISH_SECONDS = 120
 
 
-def wandb_settings() -> Any:
-    """As `wandb login`, `wandb offline` and the environment have left them. No network is used."""
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    from wandb.sdk import wandb_setup
-
-    return wandb_setup.singleton().settings
-
-
-def logged_in() -> bool:
-    host = wandb_settings().base_url
-    from wandb.sdk.lib.wbauth import authenticate_session
-
-    quiet = {"prompt": False, "verify": False, "update_session": False}
-    return authenticate_session(host=host, source="noisylab", **quiet) is not None  # type: ignore[arg-type]
-
-
-def mode_of(config: Config) -> str:
-    mode = wandb_settings().mode if config.wandb.mode == "auto" else config.wandb.mode
-    if mode == "disabled":
-        return mode
-    return "online" if mode in ("online", "run", "shared") and logged_in() else "offline"
+def without_folders(value: Any) -> Any:
+    """The same, with each plug-in named by its file alone."""
+    if isinstance(value, dict):
+        return {without_folders(key): without_folders(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [without_folders(inner) for inner in value]
+    return re.sub(r".*[/\\](?=[^/\\]*\.py:)", "", value) if isinstance(value, str) else value
 
 
 def shared_settings(config: Config) -> Settings:
@@ -53,13 +38,21 @@ def shared_settings(config: Config) -> Settings:
     settings = config.settings()
     if not config.wandb.share_data:
         del settings["output_dir"], settings["data"]["root"], settings["noise"]["path"]
+        del settings["data"]["image_folder"]
+        settings = without_folders(settings)
     rate = "" if config.noise.rate is None else f" {config.noise.rate:.0%}"
-    augmentation = " + ".join(parts(entry)[0] for entry in config.augment) or "none"
+    augmentation = " + ".join(parts(entry)[0] for entry in settings["augment"]) or "none"
     return settings | {
-        "method_name": config.method.name,
+        "method_name": settings["method"]["name"],
         "augmentation": augmentation,
-        "noise_setting": config.noise.kind + rate,
+        "noise_setting": settings["noise"]["kind"] + rate,
     }
+
+
+def name_of(config: Config) -> str:
+    if config.study is None:
+        return f"{config.name}-seed{config.seed}"
+    return f"{config.study.row} | {config.study.column} | seed {config.seed}"
 
 
 class Tracker:
@@ -82,37 +75,20 @@ class Tracker:
             self.mode = mode_of(self.config)
         if self.mode in ("disabled", "failed"):
             return
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        config, options, private = self.config, self.config.wandb, not self.config.wandb.share_data
+        config, options = self.config, self.config.wandb
+        self.setting = setting_of(config.settings(), data_fingerprint)
         standard_data = preset_of(config.data.name).summary is not None
         experiment = unseeded(recipe(config.settings())), standard_data or data_fingerprint
         with self.guarded():
-            import wandb
-
-            self.run = wandb.init(
-                project=options.project,
-                entity=options.entity,
+            self.run = open_run(
+                config,
+                self.mode,
+                folder.path,
                 id=run_id,
-                name=options.name or f"{config.name}-seed{config.seed}",
+                name=options.name or name_of(config),
                 group=options.group or f"{config.name}-{digest(experiment)}",
-                tags=options.tags,
-                config=shared_settings(config),
-                dir=folder.path.resolve(),
-                mode="online" if self.mode == "online" else "offline",
+                config=shared_settings(config) | {"setting": self.setting},
                 resume="allow" if self.mode == "online" else None,
-                reinit="create_new",
-                # The command line, the terminal's output and the machine's details all hold paths.
-                settings=wandb.Settings(
-                    silent=True,
-                    console="off",
-                    init_timeout=30,
-                    finish_timeout=FINISH_SECONDS,
-                    x_disable_meta=private,
-                    x_disable_machine_info=private,
-                    disable_git=private,
-                    disable_code=True,
-                    save_code=False,
-                ),
             )
             self.run.define_metric("*", step_metric="epoch")
             if self.mode == "online":
@@ -139,6 +115,9 @@ class Tracker:
                 if len(histogram[0]) <= wandb.Histogram.MAX_LENGTH
             }
             values = rows[-1] | summary(rows) | histograms | {"epoch_seconds": seconds}
+            values |= {
+                f"{self.setting}/{name}": values[name] for name in BY_SETTING if name in values
+            }
             self.run.log(values, step=rows[-1]["epoch"], commit=True)
 
     def show_suspects(self, dataset: Dataset, clean_probability: np.ndarray) -> None:
@@ -155,6 +134,10 @@ class Tracker:
     def finish(self, result: dict[str, Any] | None) -> None:
         if self.run is not None:
             with self.guarded():
-                figures = {k: v for k, v in (result or {}).items() if k.endswith(("_acc", "_rate"))}
+                figures = {
+                    k: v
+                    for k, v in (result or {}).items()
+                    if k.endswith(("_acc", "_rate", "_error", "_on"))
+                }
                 self.run.summary.update(figures)
                 self.run.finish(exit_code=int(result is None))

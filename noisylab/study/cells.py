@@ -14,9 +14,11 @@ from noisylab.config.recipe import digest, result_keys, unseeded
 from noisylab.config.resolving import draft_of, method_class, resolve, validated
 from noisylab.config.schema import Config
 from noisylab.errors import UserError, did_you_mean
+from noisylab.output.files import write_json
+from noisylab.output.formats import FORMAT_VERSION, PLAN
 from noisylab.run.folder import RunFolder
 
-KEYS = ("extends", "base", "rows", "columns", "seeds")
+KEYS = ("extends", "base", "rows", "columns", "seeds", "published")
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,23 @@ def for_row(shared: Settings, study: Settings, row: str, overrides: Settings) ->
     return shared | {"method": {k: v for k, v in chosen.items() if k not in others - own}}
 
 
+def write_plan(path: Path, folder: Path, cells: Sequence[Cell]) -> None:
+    """Record every cell that was ever asked for, so that a report can show what is missing."""
+    study, earlier = read_study(locate(path)), RunFolder(folder).versioned(PLAN) or {"cells": {}}
+    rows, columns = list(study["rows"] or ["base"]), list(study["columns"] or ["all"])
+    # A row or a column that has left the study file is no longer missing.
+    asked = {
+        name: cell
+        for name, cell in earlier["cells"].items()
+        if cell["study"]["row"] in rows and cell["study"]["column"] in columns
+    }
+    for cell in cells:
+        name = cell.folder.path.relative_to(folder).as_posix()
+        asked[name] = {"seed": cell.draft.seed, "study": cell.settings["study"]}
+    plan = {"name": path.stem, "rows": rows, "columns": columns, "cells": asked}
+    write_json(folder / PLAN, {"format_version": FORMAT_VERSION} | plan)
+
+
 def check_augmentations(config: Config) -> None:
     from noisylab.run.augmentation import augmentation_callbacks
 
@@ -140,7 +159,8 @@ def expand(
             "name": file.stem,
             "seed": seed,
             "output_dir": str(folder / slug(row) / slug(column) / f"seed{seed}"),
-            "study": {"name": file.stem, "row": row, "column": column, "position": position},
+            "study": {"name": file.stem, "row": row, "column": column, "position": position}
+            | {"published": study.get("published", False), "overrides": changes},
         }
         # Each seed draws its own labels, and every row meets the same ones.
         try:

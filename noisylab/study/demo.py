@@ -26,7 +26,9 @@ def run_demo(settings: Settings) -> None:
         with silenced():
             result = train(merged({"wandb": {"mode": "disabled"}}, settings, changes, place))
         table.add_row(title, f"{result['best_acc']:.1f}", f"{result['last_acc']:.1f}")
-        axes.plot(RunFolder(Path(result["output_dir"])).accuracies(), label=title)
+        axes.plot(
+            RunFolder(Path(result["output_dir"])).curves(["test_acc"])["test_acc"], label=title
+        )
     wrong = result["realised_noise_rate"] or 0
     axes.set(
         xlabel="Epoch",

@@ -1,4 +1,4 @@
-"""Tables as text: for the terminal, Markdown, LaTeX and CSV. Users' names stay text in each."""
+"""Tables as text: for the terminal, Markdown and CSV. Users' names stay text in each."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -8,81 +8,84 @@ from rich import box
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from noisylab.study.entries import CLOSE, LEADS
 from noisylab.study.published import CREDIT
-from noisylab.study.tables import Entry, Table
+from noisylab.study.tables import Slot, Table
 
-LEGEND = "Best / Last accuracy in percent; mean ± standard deviation over n seeds."
-LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "±": r"$\pm$",
-    # A bracket or star after the line break before it would be read as that break's option.
-    **{character: f"{{{character}}}" for character in "[]*"},
-}
 CSV_HEADER = (
     *("table", "row", "column", "seeds", "best", "best_deviation", "last", "last_deviation"),
     *("published_best", "published_last", "best_difference", "last_difference"),
-    *("gpu_hours", "cpu_hours", "notes"),
+    *("gpu_hours", "cpu_hours", "notes", "state", "last10", "last10_deviation"),
+    *("selected", "selected_deviation", "baseline", "paired_difference", "paired_low"),
+    *("paired_high", "pairs"),
 )
-Piece = tuple[str, bool]  # text, and whether it is bold
+Piece = tuple[str, str]  # text, and its standing: LEADS, CLOSE or nothing
+Lines = list[list[Piece]]
+CellOf = Callable[[Table, Slot], Lines]
 
 
-def cell_lines(table: Table, entry: Entry | None) -> list[list[Piece]]:
-    if entry is None:
-        return [[("", False)]]
-    tail = f" (n={len(entry.runs)})" * (len(entry.runs) > 1)
-    tail += "".join(f" [{table.footnotes[note]}]" for note in entry.notes)
-    lines = [
-        [
-            (str(entry.best), entry.top[0]),
-            (" / ", False),
-            (str(entry.last), entry.top[1]),
-            (tail, False),
-        ]
-    ]
+def marks(table: Table, slot: Slot) -> str:
+    return "".join(f" [{table.footnotes[note]}]" for note in slot.notes)
+
+
+def cell_lines(table: Table, slot: Slot) -> Lines:
+    if (entry := slot.entry) is None:
+        return [[(slot.state + marks(table, slot), "")]]
+    shown = [name for name in table.figures if name in entry.scores]
+    figures = [(str(entry.scores[name]), entry.standing.get(name, "")) for name in shown]
+    tail = f" (n={len(entry.runs)})" * (len(entry.runs) > 1) + f" {slot.state}".rstrip()
+    separated = [piece for figure in figures for piece in ((" / ", ""), figure)][1:]
+    lines = [[*separated, (tail + marks(table, slot), "")]]
     if entry.published:
-        figures = (entry.published.best, entry.published.last)
-        text = "study " + " / ".join(f"{figure:.2f}" for figure in figures if figure is not None)
+        study = (entry.published.best, entry.published.last)
+        text = "study " + " / ".join(f"{figure:.2f}" for figure in study if figure is not None)
         gaps = " / ".join(f"{gap:+.2f}" for gap in entry.gaps if gap is not None)
-        lines.append([(f"{text} ({gaps})" if gaps else text, False)])
+        lines.append([(f"{text} ({gaps})" if gaps else text, "")])
     return lines
+
+
+def difference_lines(table: Table, slot: Slot) -> Lines:
+    own = slot.entry and slot.entry.difference
+    return [[(f"{own} (n={own.pairs}) {slot.state}".rstrip() if own else slot.state, "")]]
+
+
+def legend(table: Table) -> str:
+    names = " / ".join(name.title() for name in table.figures)
+    return (
+        f"{names} accuracy in percent; mean ± standard deviation over n seeds. Best is the highest "
+        "epoch, chosen on test labels. Bold leads its column; underlined is within its 95% interval."
+    )
+
+
+def difference_legend(table: Table) -> str:
+    return f"Last less that of {table.baseline}, over n seeds with the same labels, and its 95% interval."
 
 
 def notes_under(table: Table) -> list[str]:
     cited = any(entry.published for _, _, entry in table.entries())
-    return [LEGEND, *(f"[{n}] {note}" for note, n in table.footnotes.items()), *[CREDIT] * cited]
+    numbered = (f"[{number}] {note}" for note, number in table.footnotes.items())
+    return [legend(table), *numbered, *filter(None, [table.left_out]), *[CREDIT] * cited]
 
 
-def marked_up(
-    table: Table, escape: Callable[[str], str], bold: str, cell: Callable[[list[str]], str]
-) -> list[list[str]]:
-    """The header and the lines of a table, in a language with `bold` around `%s`."""
-
-    def line_of(pieces: list[Piece]) -> str:
-        return "".join(bold % escape(text) if strong else escape(text) for text, strong in pieces)
-
-    body = (
-        [
-            escape(row),
-            *(cell([line_of(pieces) for pieces in cell_lines(table, entry)]) for entry in line),
-        ]
-        for row, line in table.lines
-    )
-    return [["", *map(escape, table.columns)], *body]
+def views(table: Table) -> Iterator[tuple[str, CellOf, list[str]]]:
+    """Each way in which a table is shown: its title, its cells and the notes under it."""
+    yield table.title, cell_lines, notes_under(table)
+    if table.has_differences:
+        yield f"{table.title}: paired differences", difference_lines, [difference_legend(table)]
 
 
-def for_terminal(table: Table) -> RichTable:
-    shown = RichTable(title=Text(table.title), box=box.SIMPLE_HEAD, title_justify="left")
+def for_terminal(table: Table, title: str, cell_of: CellOf) -> RichTable:
+    styles = {LEADS: "bold", CLOSE: "underline", "": ""}
+    shown = RichTable(title=Text(title), box=box.SIMPLE_HEAD, title_justify="left")
     for name in ("", *table.columns):
         shown.add_column(Text(name), overflow="fold")
     for row, line in table.lines:
         cells = (
             Text("\n").join(
-                Text.assemble(*((text, "bold" if strong else "") for text, strong in pieces))
-                for pieces in cell_lines(table, entry)
+                Text.assemble(*((text, styles[standing]) for text, standing in pieces))
+                for pieces in cell_of(table, slot)
             )
-            for entry in line
+            for slot in line
         )
         shown.add_row(Text(row), *cells)
     return shown
@@ -93,72 +96,47 @@ def escape_markdown(text: str) -> str:
 
 
 def as_markdown(tables: Sequence[Table]) -> str:
+    styles = {LEADS: "**%s**", CLOSE: "<ins>%s</ins>", "": "%s"}
+
+    def cell(lines: Lines) -> str:
+        return "<br>".join("".join(styles[s] % escape_markdown(t) for t, s in own) for own in lines)
+
     blocks = []
     for table in tables:
-        lines = marked_up(table, escape_markdown, "**%s**", "<br>".join)
-        lines.insert(1, ["---"] * len(lines[0]))
-        grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-        blocks += [
-            f"## {escape_markdown(table.title)}",
-            grid,
-            *map(escape_markdown, notes_under(table)),
-        ]
+        for title, cell_of, notes in views(table):
+            lines = [["", *map(escape_markdown, table.columns)], ["---"] * (1 + len(table.columns))]
+            lines += [
+                [escape_markdown(row), *(cell(cell_of(table, slot)) for slot in line)]
+                for row, line in table.lines
+            ]
+            grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+            blocks += [f"## {escape_markdown(title)}", grid, *map(escape_markdown, notes)]
     return "\n\n".join(blocks) + "\n"
-
-
-def escape_latex(text: str) -> str:
-    """pdfLaTeX stops at characters past Latin-1, so those are shown by their code."""
-    plain = re.sub(r"[^ -~¡-ÿ]", lambda found: f"(U+{ord(found[0]):04X})", re.sub(r"\s", " ", text))
-    return "".join(LATEX.get(character, character) for character in plain)
-
-
-def as_latex(tables: Sequence[Table]) -> str:
-    """A whole document; each `longtable` can be copied out of it."""
-
-    def stacked(lines: list[str]) -> str:
-        return r"\begin{tabular}[t]{@{}c@{}}" + r"\\".join(lines) + r"\end{tabular}"
-
-    text = [
-        r"\documentclass{article}",
-        r"\usepackage[T1]{fontenc}",
-        r"\usepackage{lmodern,booktabs,longtable}",
-        r"\usepackage[landscape,margin=1cm]{geometry}",
-        r"\begin{document}\scriptsize\pagestyle{empty}",
-    ]
-    for table in tables:
-        header, *body = (
-            " & ".join(line) + r" \\"
-            for line in marked_up(table, escape_latex, r"\textbf{%s}", stacked)
-        )
-        text += [
-            rf"\section*{{{escape_latex(table.title)}}}",
-            rf"\begin{{longtable}}{{l{'c' * len(table.columns)}}}",
-        ]
-        text += [
-            r"\toprule",
-            header,
-            r"\midrule\endhead",
-            *body,
-            r"\bottomrule",
-            r"\end{longtable}",
-        ]
-        text += [rf"\noindent {escape_latex(note)}\par" for note in notes_under(table)]
-    return "\n".join([*text, r"\end{document}", ""])
 
 
 def csv_rows(tables: Sequence[Table]) -> Iterator[list[Any]]:
     for table in tables:
-        for row, column, entry in table.entries():
-            study = (
-                (entry.published.best, entry.published.last) if entry.published else (None, None)
-            )
-            figures = (
-                *entry.best,
-                *entry.last,
-                *study,
-                *entry.gaps,
-                entry.hours("gpu"),
-                entry.hours("cpu"),
-            )
-            rounded = (None if figure is None else round(figure, 4) for figure in figures)
-            yield [table.title, row, column, len(entry.runs), *rounded, "; ".join(entry.notes)]
+        for row, column, slot in table.slots():
+            own: dict[str, Any] = {"table": table.title, "row": row, "column": column, "seeds": 0}
+            own |= {"notes": "; ".join(slot.notes), "state": slot.state or "complete"}
+            if entry := slot.entry:
+                own |= {
+                    "seeds": len(entry.runs),
+                    "gpu_hours": entry.hours("gpu"),
+                    "cpu_hours": entry.hours("cpu"),
+                }
+                own["best_difference"], own["last_difference"] = entry.gaps
+                for name, score in entry.scores.items():
+                    own[name], own[f"{name}_deviation"] = score
+                if entry.published:
+                    own |= {
+                        "published_best": entry.published.best,
+                        "published_last": entry.published.last,
+                    }
+                if entry.difference:
+                    own |= dict(
+                        zip(CSV_HEADER[-5:], (table.baseline, *entry.difference), strict=True)
+                    )
+            if entry or slot.missing:
+                cells = map(own.get, CSV_HEADER)
+                yield [round(cell, 4) if isinstance(cell, float) else cell for cell in cells]

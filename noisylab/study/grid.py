@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from statistics import mean
@@ -14,11 +15,14 @@ from noisylab.config.loading import Settings
 from noisylab.config.resolving import resolve
 from noisylab.errors import UserError, needing
 from noisylab.output.console import console
-from noisylab.output.formats import RESULT
+from noisylab.output.files import write_text
+from noisylab.output.formats import FAILURE, RESULT
 from noisylab.run.code import code_fingerprints
 from noisylab.run.signals import Stopped
-from noisylab.study.cells import Cell
+from noisylab.run.wandb_session import log_table
+from noisylab.study.cells import Cell, write_plan
 from noisylab.study.executors import Executor, LocalQueue, Submitit, log_of
+from noisylab.study.formats import CSV_HEADER, csv_rows
 from noisylab.study.report import write_report
 
 log = logging.getLogger(__name__)
@@ -96,6 +100,7 @@ def list_cells(folder: Path, cells: Sequence[Cell]) -> None:
 
 
 def run_grid(
+    study: Path,
     folder: Path,
     cells: Sequence[Cell],
     per_device: int | None,
@@ -106,7 +111,11 @@ def run_grid(
     done = [cell for cell in cells if is_done(cell) and not reads_own_files(cell)]
     left = [cell for cell in cells if cell not in done]
     log.info("%d runs in %s, %d of them done.", len(cells), folder, len(done))
+    write_plan(study, folder, cells)
+    for cell in cells:
+        (cell.folder / FAILURE).unlink(missing_ok=True)
     failed: list[str] = []
+    trained = bool(left)
     if left:
         with needing("slurm"):
             executor = (
@@ -121,8 +130,9 @@ def run_grid(
             raise
         finally:
             executor.close()
-    if done:
-        write_report(folder)
+    tables = write_report(folder)
+    if trained and done:
+        log_table(cells[0].draft, folder, CSV_HEADER, list(csv_rows(tables)))
     if failed:
         raise UserError(f"{len(failed)} of {len(cells)} runs failed:\n" + "\n".join(failed))
 
@@ -143,6 +153,8 @@ def follow(executor: Executor, left: list[Cell], done: list[Cell]) -> list[str]:
                     done.append(cell)
                     estimate.add(cell)
                 else:
+                    with suppress(UserError):  # The cause may be a full disk.
+                        write_text(cell.folder / FAILURE, f"{error}\n")
                     failed.append(f"  {cell}: {error}\n    log: {log_of(cell)}")
             running = executor.running()
             time = estimate.of(left, running)

@@ -18,6 +18,13 @@ CREDIT = (
     'Augmentation for Training Convolutional Neural Networks in the Presence of Noisy Labels".'
 )
 RECIPES = Path(__file__).with_name("recipes.json")
+BIBTEX = """@inproceedings{pereira2022study,
+  title = {A Study on the Impact of Data Augmentation for Training Convolutional Neural Networks in
+           the Presence of Noisy Labels},
+  author = {Pereira, Emeson and Carneiro, Gustavo and Cordeiro, Filipe R.},
+  booktitle = {SIBGRAPI},
+  year = {2022}
+}"""
 STUDIES = {"II": "table2", "III": "table3", "IV": "table4"}
 
 
@@ -65,7 +72,8 @@ def resolved_recipes() -> dict[str, Settings]:
 @cache
 def published(data: str) -> dict[tuple[object, ...], Published]:
     """The published cells on one data set, by identity."""
-    rows = [row for row in figures() if row["dataset"] == data]
+    if not (rows := [row for row in figures() if row["dataset"] == data]):
+        return {}
     by_name = {(row["row"], row["noise"], float(row["rate"] or 0)): row for row in rows}
     recipes, cells = json.loads(RECIPES.read_bytes()), {}
     for study, cell in study_cells({STUDIES[row["table"]] for row in rows}):

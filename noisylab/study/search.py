@@ -22,7 +22,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from rich.table import Table
 
 from datamodules.batch import generator
-from datamodules.dataset import Dataset
+from datamodules.dataset import Dataset, Split
 from lightning_modules.evaluation import labels_of
 from lightning_modules.loop import DivergedError
 from lightning_modules.method import Method
@@ -45,15 +45,17 @@ from noisylab.run.folder import locked
 from noisylab.run.hardware import reusing_freed_memory
 from noisylab.run.trainer import create_trainer
 from noisylab.run.training import load_in_default_folder, load_run
+from noisylab.study.playoff import Outcomes, gaps, leaders, play_off
 
 log = logging.getLogger(__name__)
 DATABASE = "search.db"
+WHOLE = {"data": {"validation": 0}, "trainer": {"patience": None}}  # It holds out its own part.
 CHECKS = 8  # in a candidate's run
 EXTRAS = (
     *("autoaugment", "randaugment", "cutmix", "mixup", "autoaugment cutmix", "autoaugment mixup"),
     *("cutout", "trivialaugment", "augmix"),
 )
-HEADER = ("augment", "held_out_acc", "behind_best", "standard_error", "epochs", "outcome")
+HEADER = ("augment", "held_out_acc", "behind_best", "standard_error", "epochs", "outcome", "round")
 
 
 class OutOfTime(Exception):
@@ -119,35 +121,44 @@ def try_candidate(
         log.info("%s: %.2f", name, judge.accuracy)
 
 
-def ranking(study: optuna.Study) -> list[tuple[Any, ...]]:
-    """Standard errors are of the gap to the best, on the same held-out images."""
+def ended_trials(study: optuna.Study) -> dict[str, Any]:
+    ended = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE, TrialState.PRUNED])
+    return {trial.user_attrs["augment"]: trial for trial in ended}
 
-    def correct(trial: Any) -> np.ndarray:
-        bits = np.frombuffer(bytes.fromhex(trial.user_attrs["correct"]), np.uint8)
-        return 100.0 * np.unpackbits(bits, count=trial.user_attrs["samples"])
 
-    complete = sorted(study.get_trials(states=[TrialState.COMPLETE]), key=lambda t: -(t.value or 0))
-    rows: list[tuple[Any, ...]] = []
-    for trial in complete:
-        gaps = correct(complete[0]) - correct(trial)
-        gap, error = gaps.mean(), gaps.std() / math.sqrt(len(gaps))
-        outcome = (
-            "best" if not rows else "within chance of the best" if gap <= 2 * error else "worse"
-        )
-        rows.append(
-            (
-                trial.user_attrs["augment"],
-                *np.round([trial.value or 0, gap, error], 2),
-                trial.last_step,
-                outcome,
-            )
-        )
+def outcome_of(trial: Any) -> np.ndarray:
+    bits = np.frombuffer(bytes.fromhex(trial.user_attrs["correct"]), np.uint8)
+    return 100.0 * np.unpackbits(bits, count=trial.user_attrs["samples"])
+
+
+def ranking(study: optuna.Study, final: Outcomes) -> list[tuple[Any, ...]]:
+    """The play-off's finalists by their figures in it, then the others by the first round's."""
+    trials = {t.user_attrs["augment"]: t for t in study.get_trials(states=[TrialState.COMPLETE])}
+    first = {name: outcome_of(trial) for name, trial in trials.items()}
+    rows: dict[str, tuple[Any, ...]] = {}
+    for stage, outcomes in (("play-off", final), ("first", first)):
+        for name, gap, error in gaps(outcomes):
+            tied = "within chance of the best" if outcomes is final or not final else "behind"
+            outcome = "best" if not rows else tied if gap <= 2 * error else "worse"
+            figures = np.round([outcomes[name].mean(), gap, error], 2)
+            rows.setdefault(name, (name, *figures, trials[name].last_step, outcome, stage))
     for trial in study.get_trials(states=[TrialState.PRUNED]):
-        accuracy = None if trial.value is None else round(trial.value, 2)
-        rows.append(
-            (trial.user_attrs["augment"], accuracy, None, None, trial.last_step, "stopped early")
-        )
-    return rows
+        name, accuracy = trial.user_attrs["augment"], trial.value and round(trial.value, 2)
+        rows[name] = name, accuracy, None, None, trial.last_step, "stopped early", "first"
+    return list(rows.values())
+
+
+def play_off_study(folder: Path) -> optuna.Study:
+    """Its trials are never pruned, and are named by candidate and fold."""
+    options: Any = {"pruner": optuna.pruners.NopPruner(), "load_if_exists": True}
+    return optuna.create_study(storage=storage_in(folder), study_name="play-off", **options)
+
+
+def storage_in(folder: Path) -> optuna.storages.RDBStorage:
+    refuse_foreign(
+        folder / DATABASE, "a search", lambda old: not old or b"CREATE TABLE studies" in old
+    )
+    return optuna.storages.RDBStorage(f"sqlite:///{quote(str(folder / DATABASE))}")
 
 
 def open_study(folder: Path, identity: str | None = None) -> optuna.Study:
@@ -156,12 +167,8 @@ def open_study(folder: Path, identity: str | None = None) -> optuna.Study:
     pruner = optuna.pruners.PatientPruner(
         optuna.pruners.MedianPruner(n_startup_trials=2), patience=2
     )
-    refuse_foreign(
-        folder / DATABASE, "a search", lambda old: not old or b"CREATE TABLE studies" in old
-    )
-    storage = optuna.storages.RDBStorage(f"sqlite:///{quote(str(folder / DATABASE))}")
     study = optuna.create_study(
-        storage=storage,
+        storage=storage_in(folder),
         pruner=pruner,
         study_name="augment",
         direction="maximize",
@@ -206,7 +213,7 @@ def run_search(
 ) -> list[tuple[Any, ...]]:
     """Each candidate trains on `share` of the training images, and is judged on the rest."""
     deadline = time.monotonic() + (math.inf if minutes is None else 60 * minutes)
-    config, data, folder, identity = load_search(settings, share)
+    config, data, folder, identity = load_search(merged(settings, WHOLE), share)
     settings = settings | {"version": 1} if config.version == 1 else settings
     describe(config, data)
     if not config.trainer.one_device:
@@ -227,8 +234,7 @@ def run_search(
 
     with locked(folder):
         study = open_study(folder, identity)
-        ended = study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])
-        left = [name for name in configs if name not in {t.user_attrs["augment"] for t in ended}]
+        left = [name for name in configs if name not in ended_trials(study)]
         log.info(
             "%d of %d candidates to try, on %d images; %d are held out.",
             len(left),
@@ -236,18 +242,35 @@ def run_search(
             len(train),
             len(held),
         )
+        second, final = play_off_study(folder), Outcomes()
+
+        def score(name: str, fold: int, part: Split, held: Split) -> np.ndarray:
+            title = f"{name}, play-off {fold + 1}"
+            if title not in ended_trials(second):
+                own = configs.get(name) or resolve(
+                    merged(settings, {"augment": json.loads(name)}), summary
+                )
+                try_candidate(second, title, own, replace(dataset, train=part, val=held), deadline)
+            trial = ended_trials(second)[title]
+            return outcome_of(trial) if "correct" in trial.user_attrs else np.zeros(len(held))
+
         try:
             for name in left:
                 try_candidate(study, name, configs[name], dataset, deadline)
+            complete = {
+                n: t for n, t in ended_trials(study).items() if t.state == TrialState.COMPLETE
+            }
+            tied = leaders({name: outcome_of(trial) for name, trial in complete.items()})
+            final = play_off(tied, data.dataset.train, config.seed, score)
         except OutOfTime:
-            log.warning("Time ran out. Run the same command again to try the remaining candidates.")
-        rows = ranking(study)
+            log.warning("Time ran out. Run the same command again to go on.")
+        rows = ranking(study, final)
         write_outcome(folder, settings, rows)
     return rows
 
 
 def write_outcome(folder: Path, settings: Settings, rows: list[tuple[Any, ...]]) -> None:
-    if not rows or rows[0][-1] != "best":
+    if not rows or rows[0][-2] != "best":
         raise UserError("No candidate finished. Allow more --minutes, or lower trainer.max_epochs.")
     table = Table(*(name.replace("_", " ") for name in HEADER))
     for row in rows:

@@ -240,7 +240,7 @@ def test_noise_files_agree_with_numbered_classes_or_stop(file):
     names = sorted(map(str, range(11)))
     assert noisy(names, [int(name) for name in names for _ in range(3)], file) == 0
     in_order = [number for number in range(11) for _ in range(3)]
-    with pytest.raises(DataError, match=r"18% of the labels.*text order.* 100% are"):
+    with pytest.raises(DataError, match=r"(?s)18% of the labels.*100% are .*text order"):
         noisy(names, in_order, file)
     assert noisy(names, in_order, file, numbering="text_order") == 0
 

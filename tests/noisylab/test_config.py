@@ -9,6 +9,7 @@ from lightning_modules.registry import METHODS
 from noisylab.config.loading import SHIPPED, flattened, load
 from noisylab.config.resolving import resolve
 from noisylab.config.yaml_text import to_yaml
+from noisylab.errors import UserError
 
 
 def resolved(config, *overrides):
@@ -143,6 +144,7 @@ def test_files_as_people_write_them():
         ("data.holdout=0.1", "data.holdout has no effect"),
         ("data.label_column=x", "has no effect on digits"),
         ("data.resident_gib=9", "has no effect on digits"),
+        ("trainer.patience=3", "needs validation images"),
         ("seed", "not an override"),
         ("--config gone.yaml", "does not exist"),
     ],
@@ -152,6 +154,13 @@ def test_bad_input_gets_one_message_and_leaves_nothing(arguments, message, cli):
     assert status == 1 and message in output
     assert len(output.splitlines()) == 1
     assert not Path("runs").exists()
+
+
+def test_suggestions_are_keys_that_apply():
+    for method, suggested in (("dividemix", True), ("standard", False)):
+        with pytest.raises(UserError) as error:
+            resolved(None, f"method.name={method}", "lambda_u=1")
+        assert ("method.lambda_u" in str(error.value)) == suggested
 
 
 def test_a_config_error_does_not_load_torch():

@@ -33,7 +33,7 @@ def test_a_preview_replaces_an_earlier_one(suffix, cli):
     [
         (("audit", "set", *AUDIT), "audit/issues.csv"),
         (("predict", "run", "set", "--output", "said.csv"), "said.csv"),
-        (("report", "run"), "run/report/report.md"),
+        (("report", "run", "--no-figures"), "run/report/report.md"),
         (("search", *QUICK, "output_dir=found", "--candidate", "[crop]"), "found/best.yaml"),
     ],
 )

@@ -55,7 +55,15 @@ def test_own_method_in_a_grid_a_search_and_a_report(cli):
 
     Path("self_adaptive.py").write_text("raise SystemExit('imported')")
     report = finish(
-        start("-X", "importtime", "-c", "from noisylab.cli import main; main()", "report", "grid")
+        start(
+            "-X",
+            "importtime",
+            "-c",
+            "from noisylab.cli import main; main()",
+            "report",
+            "grid",
+            "--no-figures",
+        )
     )
     assert "mine" in report and "torch" not in report and "lightning_modules.method" not in report
     assert load_model(next(Path("grid").glob("mine*/*/*"))).classes[0] == "0"

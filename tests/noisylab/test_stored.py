@@ -48,12 +48,13 @@ def test_a_stored_run_can_be_made_longer_and_audited(index, cli):
 
 
 def test_stored_runs_are_reported(cli):
-    assert cli("report", "runs", "--output", "report")[0] == 0
+    assert cli("report", "runs", "--output", "report", "--no-figures")[0] == 0
     figures = [
         sorted((row["best"], row["last"], row["seeds"]) for row in rows_of(f"{folder}/report.csv"))
         for folder in ("report", "expected/report")
     ]
     assert figures[0] == figures[1] and len(figures[0]) == 6
+    assert "li2020dividemix" in Path("report/references.bib").read_text()
 
 
 def test_a_stored_audit_predicts_and_is_found(index, cli):

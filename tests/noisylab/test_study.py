@@ -1,26 +1,21 @@
 import json
-import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import optuna
 import pytest
 import yaml
-from helpers import json_of, rows_of, run
+from helpers import json_of, random_dataset, rows_of
 from sklearn.datasets import load_digits
 
 from lightning_modules.registry import METHODS
 from noisylab.config.loading import SHIPPED, load, parse_overrides
 from noisylab.config.resolving import resolve
-from noisylab.config.yaml_text import to_yaml
 from noisylab.run.augmentation import augmentation_callbacks
 from noisylab.study import published
 from noisylab.study.cells import expand
-from noisylab.study.dashboard import layout
+from noisylab.study.playoff import leaders, play_off
 from noisylab.study.search import open_study, run_search
-
-HOSTILE = "=1+1 <script>alert(1)</script> 50% & a_b | \\x {é} 猫"
 
 
 def write_study(**rows):
@@ -106,112 +101,15 @@ def test_a_grid_survives_a_failed_cell_and_finishes_the_rest_later(cli):
     )
     assert "one for each channel" in Path(output.rpartition("log: ")[2].strip()).read_text()
     finished = {path: path.stat().st_mtime_ns for path in Path("runs/mine").rglob("result.json")}
-    assert len(finished) == len(rows_of("runs/mine/report/report.csv")) == 2
+    broken, *others = rows_of("runs/mine/report/report.csv")
+    assert len(finished) == len(others) == 2
+    assert broken["state"] == "failed" and "one for each channel" in broken["notes"]
     assert "left on one device" in cli("grid", "mine.yaml", "--dry-run")[1]
 
     write_study(broken={"augment": ["crop"]}, plain={}, robust={"method.name": "dividemix"})
     status, output = cli("grid", "mine.yaml", "--cluster", "local")
-    assert status == 0 and "3 done" in output
+    assert status == 0 and "3 done" in output and "failed:" not in output
     assert finished == {path: path.stat().st_mtime_ns for path in finished}
-
-
-def lay_out(folder, curve, *overrides, origin="torchvision's CIFAR10", finished=True, **settings):
-    """A run folder with made-up accuracies, since a report must be tested on known ones."""
-    config = resolve(load(None, overrides) | settings)
-    Path(folder).mkdir(parents=True)
-    curve = [curve[0]] * (config.trainer.max_epochs - len(curve)) * finished + curve
-    identity = {
-        "format_version": 1,
-        "id": folder,
-        "data_fingerprint": origin,
-        "labels_fingerprint": "",
-    }
-    Path(folder, "run.json").write_text(json.dumps(identity))
-    Path(folder, "config.yaml").write_text(to_yaml(config.settings()))
-    Path(folder, "metrics.csv").write_text("\n".join(["test_acc", *map(str, curve)]))
-    result = {
-        "epochs": len(curve),
-        "epoch_seconds": [9] * len(curve),
-        "data_origin": origin,
-        "accuracy_against": "test labels",
-    }
-    if finished:
-        Path(folder, "result.json").write_text(
-            json.dumps(identity | result | {"hardware": {"accelerator": "cuda", "processes": 1}})
-        )
-
-
-def test_a_report_averages_seeds_and_nothing_else(cli):
-    crop = "noise.rate=0.2", "augment=[crop]"
-    lay_out("all/a", [80, 74], *crop)
-    lay_out("all/b", [82, 78], *crop, "seed=1")
-    shutil.copytree("all/b", "all/copy")
-    lay_out("all/short", [99, 99], *crop, "trainer.max_epochs=20")
-    lay_out("all/rate", [98, 98], *crop, "optimizer.lr=0.1")
-    lay_out("all/local", [97, 97], *crop, origin="the local copy cifar10.npz")
-    lay_out("all/begun", [96, 96], *crop, "seed=2", finished=False)
-    lay_out("all/baseline", [70, 60], "noise.rate=0.2")
-    lay_out(
-        "all/misprint",
-        [90, 90],
-        "noise.rate=0.2",
-        "method.name=dividemix",
-        "augment=[crop,flip]",
-        "noise.seed=4",
-        origin="local copy",
-    )
-    assert cli("report", "all")[0] == 0
-    rows = {float(row["best"]): row for row in rows_of("all/report/report.csv")}
-    keys = (
-        "seeds",
-        "last",
-        "last_deviation",
-        "published_best",
-        "last_difference",
-        "gpu_hours",
-        "notes",
-    )
-    assert [rows[81][key] for key in keys] == ["2", "76.0", "2.8284", "82.0", "0.27", "1.0", ""]
-    assert rows[99]["notes"] == "shortened to 20 of 200 epochs"
-    assert rows[98]["notes"] == "other settings: optimizer.lr=0.1"
-    assert rows[97]["notes"].startswith("other data")
-    assert (rows[96]["notes"], rows[96]["best_difference"]) == ("unfinished: 2 of 200 epochs", "")
-    assert "misprint" in rows[90]["notes"] and rows[90]["last_difference"] == ""
-    markdown = Path("all/report/report.md").read_text()
-    assert "**81.00 ± 1.41** / **76.00 ± 2.83**" in markdown and markdown.count("**") == 4
-
-
-@pytest.fixture
-def hostile_report(cli):
-    for number, row in enumerate((HOSTILE, "[b]plain")):
-        study = {"name": HOSTILE, "row": row, "column": HOSTILE, "position": [number, 0]}
-        lay_out(f"all/{number}", [50, 40 + number], "data.name=digits", study=study)
-    assert "[b]plain" in cli("report", "all")[1]
-    return Path("all/report").resolve()
-
-
-def test_names_stay_text_in_the_page_and_the_spreadsheet(hostile_report, page):
-    assert rows_of(hostile_report / "report.csv")[0]["row"] == f"'{HOSTILE}"
-    page.goto((hostile_report / "report.html").as_uri())
-    assert page.locator("tbody th").first.inner_text() == page.locator("h2").inner_text() == HOSTILE
-    assert (page.locator("polyline").count(), page.locator("script").count()) == (2, 0)
-    assert "0.20 GPU-hours" in page.content()
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
-def test_the_latex_compiles(hostile_report):
-    command = "pdflatex", "-halt-on-error", "-no-shell-escape", hostile_report / "report.tex"
-    done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL)
-    assert done.returncode == 0, done.stdout[-2000:]
-
-
-def test_the_dashboard_shows_what_runs_log(cli):
-    run("method.name=dividemix")
-    logged = {*rows_of("run/metrics.csv")[0], *json_of("run/result.json"), "val_acc"}
-    panels = [panel for section in layout("me", "noisylab").sections for panel in section.panels]
-    assert {metric for p in panels for metric in getattr(p, "y", None) or p.metrics} <= logged
-    assert "By augmentation" in cli("dashboard", "--entity", "me", "--dry-run")[1]
-    assert "needs a W&B login" in cli("dashboard", "--entity", "me")[1]
 
 
 def test_search_is_blind_to_true_and_test_labels():
@@ -250,6 +148,26 @@ def test_search_is_blind_to_true_and_test_labels():
     assert rankings[0][1][2] > 0 and rankings[0][1][3] > 0
 
 
+def test_tied_leaders_train_again_until_they_part():
+    def score(name, fold, part, held):
+        trained.append((name, fold))
+        assert len(part) == 3 * len(held) and not set(part.ids) & set(held.ids)
+        return 100.0 * (np.arange(len(held)) >= {"best": 0, "near": 3, "far": 30}[name])
+
+    trained = []
+    final = play_off(["far", "near", "best"], random_dataset(400).train, 0, score)
+    assert trained == [
+        ("far", 0),
+        *(
+            (name, fold)
+            for fold, names in enumerate([("near", "best"), ("best", "near")])
+            for name in names
+        ),
+    ]
+    assert leaders(final) == ["best"]
+    assert play_off(["alone"], random_dataset().train, 0, score) == {}
+
+
 def test_search_resumes_and_keeps_to_its_budget(cli):
     command = (
         "search",
@@ -264,6 +182,7 @@ def test_search_resumes_and_keeps_to_its_budget(cli):
     assert "1 of 1 candidates" in cli(*command)[1]
     assert "1 of 2 candidates" in cli(*command, "--candidate", "[mixup]")[1]
     assert len(rows_of("found/ranking.csv")) == 2
+    assert "play-off" not in cli(*command, "--candidate", "[mixup]")[1].partition("augment")[0]
     assert "other settings" in cli(*command, "seed=1")[1]
 
 

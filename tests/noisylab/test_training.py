@@ -20,10 +20,12 @@ from helpers import (
 from PIL import Image
 from pytorch_lightning import Callback
 
-from noisylab.config.loading import SHIPPED
+from datamodules.sources import digits
+from noisylab.config.loading import SHIPPED, load
 from noisylab.errors import UserError
 from noisylab.models import load_model
 from noisylab.run import progress
+from noisylab.run.training import load_run
 
 PHOTOS = "model.name=small_cnn", "data.size=20", "data.batch_size=8", "data.workers=0"
 
@@ -73,6 +75,66 @@ def test_an_unreachable_hub_is_reported_at_once():
     assert "Traceback" not in output and "Retrying" not in output
 
 
+def test_noisy_validation_stops_before_the_noise_is_learnt():
+    whole = "data.subset=null", "data.batch_size=64", "trainer.max_epochs=40", "data.validation=0.2"
+    result = run(*whole, "trainer.patience=8")
+    rows = rows_of("run/metrics.csv")
+    chosen = max(rows, key=lambda row: float(row["val_acc"]))
+    assert result["stopped_early"] and result["epochs"] == int(chosen["epoch"]) + 9
+    assert result["selected_epochs"] == [int(chosen["epoch"])]
+    assert float(chosen["val_acc"]) < 65 < 85 < result["selected_acc"]
+    assert result["selected_acc"] > result["last_acc"] + 5
+    # A run that stopped early and broke in its ending only ends again.
+    Path("run/result.json").unlink()
+    assert run(*whole, "trainer.patience=8")["epochs"] == result["epochs"]
+
+    early, late = (
+        {k: float(r[k]) for k in ("memorised", "corrected", "neither")} for r in (chosen, rows[-1])
+    )
+    assert sum(late.values()) == pytest.approx(100)
+    assert early["corrected"] > 70 and late["memorised"] > early["memorised"] + 20
+    losses = rows_of("run/losses.csv")
+    assert [sum(int(row[key]) for row in losses) for key in ("right", "wrong")] == [64, 64]
+
+
+def test_evaluate_gives_the_metrics_of_the_run_and_of_other_data(cli):
+    result = run()
+    assert cli("evaluate", "run", "digits", "--output", "again")[0] == 0
+    again = json_of("again/evaluation.json")
+    assert (again["accuracy"], again["calibration_error"]) == pytest.approx(
+        (result["last_acc"], result["calibration_error"]), abs=1e-3
+    )
+    assert rows_of("again/confusion.csv") == rows_of("run/confusion.csv")
+    assert sum(int(row["images"]) for row in rows_of("run/classes.csv")) == 450
+
+    sevens = digits.load(Path()).test
+    Path("set/7").mkdir(parents=True)
+    for number, image in enumerate(sevens.images[sevens.labels == 7]):
+        Image.fromarray(image[..., 0]).save(f"set/7/{number}.png")
+    assert cli("evaluate", "run", "set", "--output", "sevens")[0] == 0
+    expected = float(rows_of("run/classes.csv")[7]["accuracy"])
+    assert json_of("sevens/evaluation.json")["accuracy"] == pytest.approx(expected, abs=2.5)
+    Path("set/7").rename("set/seven")
+    assert "does not know" in cli("evaluate", "run", "set")[1]
+    assert "holds a run's own" in cli("evaluate", "run", "digits", "--output", "run")[1]
+
+
+def test_a_long_tailed_subset():
+    run("data.subset=null", "data.imbalance=10", "noise.kind=none", "trainer.max_epochs=1")
+    counts = np.bincount([int(row["label"]) for row in rows_of("run/labels.csv")])
+    assert counts.tolist() == [int(134 * 10 ** (-c / 9)) for c in range(10)]
+
+
+def test_a_pretrained_network_keeps_its_own_normalisation_on_built_in_data():
+    config, _ = load_run(
+        load(None, ["data.name=digits", "model.name=vit_tiny_patch16_224.augreg_in21k"])
+    )
+    assert (config.data.mean, config.data.std) == ([0.5], [0.5])
+    with pytest.raises(UserError, match=r"(?s)cannot take images of 8 × 8.*model\.input_size"):
+        run("model.name=test_vit")
+    assert run("model.name=test_vit", "model.input_size=32", "trainer.max_epochs=1")["epochs"] == 1
+
+
 def test_augmix_consistency():
     run("augment=[crop,{augmix: {jsd: true}}]")
     assert all(float(row["loss_consistency"]) > 0 for row in rows_of("run/metrics.csv"))
@@ -90,7 +152,8 @@ def test_saved_labels_repeat_the_run_and_the_noise_has_its_own_seed():
 
 def test_without_a_test_set_a_part_is_held_out_and_called_noisy():
     result = run("data.name=folder", f"data.root={photo_folder('set', each=20)}", *PHOTOS)
-    assert (result["train_samples"], result["test_samples"]) == (54, 6)
+    assert (result["train_samples"], result["test_samples"]) == (48, 6)
+    assert result["selected_on"] == "noisy labels held out from training"
     assert (result["accuracy_against"], result["realised_noise_rate"]) == (
         "noisy held-out labels",
         None,
@@ -150,6 +213,7 @@ def test_clothing1m_protocol():
     assert all(len(subset) <= 18 for subset in subsets)
     assert {float(row["loss_u"] or 0) for row in rows_of("run/metrics.csv")} == {0}
     assert result["selected_acc"] is not None
+    assert result["selected_on"] == "clean validation labels"
     for number, network in enumerate(load_model("run").networks):
         assert any(torch.equal(network.body[0].weight, epoch[number]) for epoch in watch.weights)
 

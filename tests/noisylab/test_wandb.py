@@ -4,13 +4,14 @@ from pathlib import Path
 
 import pytest
 import wandb
-from helpers import photo_folder, rows_of, run
+from helpers import QUICK, json_of, photo_folder, rows_of, run
 from wandb.proto.wandb_internal_pb2 import Record
 from wandb.sdk import wandb_setup
 from wandb.sdk.lib.wbauth import write_netrc_auth
 
 from noisylab.config.resolving import resolve
-from noisylab.run.wandb_logging import mode_of
+from noisylab.run.wandb_session import mode_of
+from noisylab.study.dashboard import layout, settings_under
 
 BLOCK = 32768
 
@@ -63,6 +64,26 @@ def test_an_offline_run_reads_back(caplog):
     assert wanted <= history[-1].keys()
     summary = values(item for record in records for item in record.summary.update)
     assert all(summary[key] == result[key] for key in ("best_acc", "last_acc", "last10_acc"))
+
+
+def test_a_grid_names_its_runs_apart_and_logs_its_table(cli):
+    Path("mine.yaml").write_text(
+        "base: demo.yaml\nrows: {a: , b: {augment: [crop]}}\ncolumns: {low: {noise.rate: 0.2}}"
+    )
+    assert cli("grid", "mine.yaml", *QUICK, "wandb.mode=offline", "--per-device", 1)[0] == 0
+    logs = [offline_runs(folder)[0] for folder in sorted(Path("run").glob("*/*/seed0"))]
+    assert [opening(own).display_name for own in logs] == ["a | low | seed 0", "b | low | seed 0"]
+    history = [values(record.history.item) for record in logs[0] if record.HasField("history")]
+    assert history[-1]["digits_symmetric_20/test_acc"] == history[-1]["test_acc"]
+    (table,) = map(json_of, Path("run/wandb").glob("offline-*/files/media/table/*.json"))
+    assert [row[table["columns"].index("row")] for row in table["data"]] == ["a", "b"]
+
+    sections = layout("me", "noisylab", settings_under(Path("run"))).sections
+    shown = {key for p in sections[0].panels for key in getattr(p, "y", None) or p.metrics}
+    assert [section.name for section in sections] == ["digits symmetric 20"]
+    assert len(shown & history[-1].keys()) == 6 and all("_20/" in key for key in shown)
+    assert "cifar100 asymmetric 40" in cli("dashboard", "--entity", "me", "--dry-run")[1]
+    assert "needs a W&B login" in cli("dashboard", "--entity", "me")[1]
 
 
 def test_seeds_share_a_group_and_a_resumed_run_keeps_its_id():

@@ -1,0 +1,56 @@
+"""Means over seeds, and how far a difference between two of them can be trusted."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+NORMAL = 1.96
+# Student's t at 97.5%, from one degree of freedom up. SciPy takes longer to import than a report.
+STUDENT = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
+
+
+def student(freedom: int) -> float:
+    if freedom <= len(STUDENT):
+        return STUDENT[freedom - 1]
+    return NORMAL + 2.372 / freedom + 2.823 / freedom**2  # Fisher's expansion
+
+
+class Score(NamedTuple):
+    mean: float
+    deviation: float | None
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Score":
+        mean, freedom = math.fsum(values) / len(values), len(values) - 1
+        squares = math.fsum((value - mean) ** 2 for value in values)
+        return cls(mean, math.sqrt(squares / freedom) if freedom else None)
+
+    def __str__(self) -> str:
+        return f"{self.mean:.2f}" + ("" if self.deviation is None else f" ± {self.deviation:.2f}")
+
+
+class Difference(NamedTuple):
+    """A mean difference over pairs of runs, and the bounds of its 95% interval."""
+
+    mean: float
+    low: float | None
+    high: float | None
+    pairs: int
+
+    @classmethod
+    def of(cls, differences: Sequence[float]) -> "Difference":
+        (mean, deviation), count = Score.of(differences), len(differences)
+        if deviation is None:
+            return cls(mean, None, None, count)
+        reach = student(count - 1) * deviation / math.sqrt(count)
+        return cls(mean, mean - reach, mean + reach, count)
+
+    def __str__(self) -> str:
+        interval = "" if self.low is None else f" [{self.low:+.2f}, {self.high:+.2f}]"
+        return f"{self.mean:+.2f}{interval}"
+
+
+def within_sampling_error(first: float, second: float, images: int) -> bool:
+    """For single runs, whose only known uncertainty is the size of the test set."""
+    variance = sum(accuracy * (100 - accuracy) for accuracy in (first, second)) / images
+    return abs(first - second) <= NORMAL * math.sqrt(variance)
