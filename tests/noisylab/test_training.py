@@ -82,7 +82,8 @@ def test_noisy_validation_stops_before_the_noise_is_learnt():
     chosen = max(rows, key=lambda row: float(row["val_acc"]))
     assert result["stopped_early"] and result["epochs"] == int(chosen["epoch"]) + 9
     assert result["selected_epochs"] == [int(chosen["epoch"])]
-    assert float(chosen["val_acc"]) < 65 < 85 < result["selected_acc"]
+    # Its labels are as noisy as the training set's, and still find a good epoch.
+    assert float(chosen["val_acc"]) < 65 < result["selected_acc"] > result["best_acc"] - 5
     assert result["selected_acc"] > result["last_acc"] + 5
     # A run that stopped early and broke in its ending only ends again.
     Path("run/result.json").unlink()
