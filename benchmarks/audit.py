@@ -13,6 +13,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.model_selection import cross_val_predict
 
 from benchmarks.common import header, line
+from datamodules.discovery.listing import Choices
 from noisylab.audit.choices import choose_settings
 from noisylab.audit.command import run_audit
 from noisylab.audit.features import extract
@@ -54,7 +55,7 @@ def report(title, repeats):
 def compare(path, overrides, scratch):
     settings = parse_overrides([*overrides, f"output_dir={tempfile.mkdtemp(dir=scratch)}"])
     findings = run_audit(path, settings, "features")
-    config, data = load_run(merged(choose_settings(path, False), settings))
+    config, data = load_run(merged(choose_settings(path, False, Choices()), settings))
     features = extract(
         create_network(config, data.dataset, 0).eval(), config, data, "train", torch.device("cpu")
     )[0].numpy()

@@ -118,7 +118,7 @@ def table(folder: Path, jobs: list[Job]) -> str:
 def work_through(
     jobs: list[Job], folder: Path, stages: int | None, seconds: float = STAGE_SECONDS
 ) -> bool:
-    """Without `stages`, a job that failed before is tried again. Returns whether none has failed."""
+    """Returns whether no job has failed. Without `stages`, earlier failures are tried again."""
     for job in jobs:
         done, failed = folder / f"{job.name}.done", folder / f"{job.name}.failed"
         # Stage by stage, a job that keeps failing must not hold up those after it.

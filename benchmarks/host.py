@@ -36,7 +36,7 @@ class Stopwatch(Callback):
 def main():
     # A graph that does nothing, with its guards, but with nothing to verify.
     graph.capture = lambda work, device: (lambda: None, work())
-    engine.verify = lambda *_: None
+    engine.verify = lambda *_, **__: None
     guards.Guard.host_state = lambda _: {}
     loop.Engine = lambda *given, graphs: engine.Engine(*given, graphs=True)
     header("Method", "Host milliseconds a step")

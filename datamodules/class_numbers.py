@@ -65,7 +65,8 @@ def classes_of(
     elif any(readings[reading][odd] >= 0 for reading in usual):
         hint = "Names and numbers cannot be mixed."
     else:
-        hint = f"There are {len(classes)} classes: {', '.join(classes[:12])}{', ...' * (len(classes) > 12)}."
+        listed = ", ".join(classes[:12]) + ", .." * (len(classes) > 12)
+        hint = f"There are {len(classes)} classes: {listed}."
     raise DataError(f"{places[odd]}: {labels[odd]!r} is not one of the {READINGS[closest]}. {hint}")
 
 

@@ -47,7 +47,7 @@ class Split:
         return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
 
     def long_tailed(self, ratio: float, classes: int, generator: np.random.Generator) -> "Split":
-        """Classes shrink exponentially, from the first to one `ratio`th of it (Cui et al., 2019)."""
+        """Classes shrink exponentially, to 1 / `ratio` of the first (Cui et al., 2019)."""
         members = [generator.permutation(np.flatnonzero(self.labels == c)) for c in range(classes)]
         sizes = len(members[0]) * ratio ** -np.linspace(0, 1, classes)
         kept = [rows[: max(1, int(size + 1e-6))] for rows, size in zip(members, sizes, strict=True)]

@@ -64,14 +64,14 @@ def has_deep_colour(file: Any) -> bool:
 
 
 def low_bytes(source: Path | IO[bytes]) -> np.ndarray:
-    """Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it keeps the low."""
+    """Of 16-bit colour Pillow keeps the high byte, or the low one if told the other byte order."""
     other = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
     with Image.open(source) as file:
         for number, tile in enumerate(file.tile):
-            mode = raw_mode(tile)[:-1] + other[raw_mode(tile)[-1]]
+            mode, own = raw_mode(tile)[:-1] + other[raw_mode(tile)[-1]], tile.args
             file.tile[number] = tile._replace(
-                args=mode if isinstance(tile.args, str) else (mode, *tile.args[1:])
-            )  # type: ignore[index]
+                args=(mode, *own[1:]) if isinstance(own, tuple) else mode
+            )
         return np.asarray(ImageOps.exif_transpose(file))
 
 

@@ -123,7 +123,7 @@ class NoisyDataModule(LightningDataModule):
                     check_skipped(store.skipped, seen, self.max_skipped)
 
     def state_dict(self) -> dict[str, Any]:
-        # Counted as read by rank zero, so that a resumed run judges its skipped images against as many.
+        # Kept so that a resumed run sets its skipped images against as many read ones.
         streamed = {n: s for n, s in self.stores.items() if isinstance(s, StreamedImages)}
         requested = {name: store.requested * self.shard.world for name, store in streamed.items()}
         return {"unreadable": self.unreadable, "requested": requested}

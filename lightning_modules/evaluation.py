@@ -1,6 +1,7 @@
 """The only callbacks that see test labels and true labels. They measure; no method reads them."""
 
 import copy
+import operator
 from typing import Any
 
 import numpy as np
@@ -42,10 +43,12 @@ class Evaluate(Callback):
     """Logs `test_acc` and `val_acc` after each epoch.
 
     With a validation set, each network keeps its best weights on it. When training ends, those are
-    put back into the method and tested once, which gives `selected_acc`.
+    put back into the method and tested once, which gives `selected_acc`. A small validation set
+    reaches its top long before the network does, so of equal epochs the `latest` is kept.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, latest: bool = True) -> None:
+        self.is_better = operator.ge if latest else operator.gt
         self.best: dict[int, dict[str, Any]] = {}
         self.selected_acc: float | None = None
 
@@ -56,7 +59,7 @@ class Evaluate(Callback):
             together, alone = score(method, "val")
             method.log("val_acc", together)
             for number, network in enumerate(method.deployed):
-                if number not in self.best or alone[number] > self.best[number]["accuracy"]:
+                if self.is_better(alone[number], self.best.get(number, {}).get("accuracy", -1)):
                     weights = copy.deepcopy(network.state_dict())
                     epoch = trainer.current_epoch
                     self.best[number] = {
@@ -121,7 +124,7 @@ class Memorisation(Callback):
         method.log_dict({k: 100 * int(v.sum()) / len(v) for k, v in outcomes.items() if len(v)})
 
     def loss_histograms(self, method: Method) -> list[tuple[float, float, int, int]]:
-        """Each bin's bounds, and its right and wrong labels. The last bin holds all larger losses."""
+        """Each bin's bounds, and its right and wrong labels. The last also holds larger losses."""
         logits, given, true = self.predictions(method)
         losses = cross_entropy(logits, given, reduction="none").clamp_max(LOSS_BINS[-1]).numpy()
         wrong = (given != true).numpy()

@@ -125,7 +125,7 @@ class Loop(Callback):
             names, values = self.engine.step(batch)
         total, steps = self.totals.get(names, (0, 0))
         self.totals[names] = values * batch.share + total, steps + 1
-        # `global_step` counts calls of Lightning's own wrapper of an optimiser, which a graph skips.
+        # `global_step` counts calls of Lightning's optimiser wrapper, which a graph skips.
         counter = method.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
         counter.increment_ready()
         counter.increment_completed()

@@ -78,7 +78,7 @@ class Method(LightningModule):
 
     @classmethod
     def mixing(cls, options: Any) -> dict[str, Any] | None:
-        """Defaults for Mixup and CutMix, if the loss applies them with `mixed`. None refuses them."""
+        """Defaults for Mixup and CutMix, which the loss applies with `mixed`. None refuses them."""
         return None
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""The small networks without shortcuts that the baselines' papers train. Each is named by its depth."""
+"""The networks without shortcuts that the baselines' papers train, named by their depth."""
 
 import math
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ def pooled(
     stages: Sequence[Sequence[int]],
     hidden: int = 0,
 ) -> nn.Module:
-    """Stages of convolutions that each end in a max-pool, then any hidden layer, then the logits."""
+    """Stages of convolutions that each end in a max-pool, then any hidden layer and the head."""
     layers: list[nn.Module] = []
     for widths in stages:
         layers += [*convolutions(channels, widths), nn.MaxPool2d(2)]

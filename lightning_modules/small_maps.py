@@ -135,7 +135,7 @@ def tune_small_maps(network: nn.Module, example: Tensor) -> None:
 
 
 def keep_state_ordinary(module: nn.Module, optimizer: Optimizer) -> None:
-    """Have `optimizer` save and load its state for whole kernels, as it would without the tuning."""
+    """Have `optimizer` save and load its state for whole kernels, as an untuned network does."""
     owners = {conv.weight: conv for conv in module.modules() if isinstance(conv, SmallMapConv)}
     weights = [weight for group in optimizer.param_groups for weight in group["params"]]
     convs = {number: owners[weight] for number, weight in enumerate(weights) if weight in owners}

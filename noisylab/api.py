@@ -47,8 +47,8 @@ def train(
 ) -> dict[str, Any]:
     """Train, resume or look up one run, and return its `result.json` with its `output_dir`.
 
-    `config` is a file, a built-in config's name, or settings. Each override is `key=value` or a dict
-    by dotted key, in which a class or a function may stand for its name.
+    `config` is a file, a built-in config's name, or settings. Each override is `key=value` or a
+    dict by dotted key, in which a class or a function may stand for its name.
     """
     try:
         with logging_to(ToConsole()):

@@ -35,7 +35,7 @@ def run(*overrides, config=None, callbacks=()):
 
 
 def method_settings(method):
-    """Overrides that take any method through all its phases in a few epochs, with mixing if it can."""
+    """Overrides that take any method through its phases in a few epochs, mixing if it can."""
     kind = resolve_name(METHODS[method])
     warms_up = "warmup_epochs" in kind.Options.model_fields
     mixes = kind.mixing.__func__ is not Method.mixing.__func__

@@ -24,7 +24,7 @@ def mean_of_smallest(values: Tensor, by: Tensor, count: Tensor) -> Tensor:
 
 
 class CoTeaching(Method):
-    """It is told the noise rate. The two networks see each batch together, and are never ensembled."""
+    """It is told the noise rate. Both networks see each batch, and they are never ensembled."""
 
     class Options(MethodOptions):
         noise_rate: Share  # The share of each batch that is left out, once the ramp has ended.

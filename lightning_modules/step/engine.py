@@ -24,7 +24,7 @@ from lightning_modules.step.verification import rounding_error, verify, verify_l
 
 log = logging.getLogger(__name__)
 Loss = Callable[[Any, Batch], dict[str, Tensor]]
-# A value that changes more often than this is no change of phase, and capturing again would not pay.
+# A value that changes more often than this marks no phase, and capturing again would not pay.
 MOST_RECAPTURES = 2
 
 
@@ -154,7 +154,9 @@ class Engine:
                 with start.trial(device):
                     work = partial(self.graphed_work, self.fast(self.loss))
                     graph = GraphedStep(work, parameters_of(optimizers), batch)
-                verify(graph, eager, batch, start, self.rounding_error)
+                verify(graph, work, batch, start, self.rounding_error, same_kernels=True)
+                if self.compiler:
+                    verify(graph, eager, batch, start, self.rounding_error, same_kernels=False)
             except Exception as error:  # Compilers and drivers raise all kinds.
                 self.fall_back(one_line(error))
             else:

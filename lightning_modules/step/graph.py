@@ -50,7 +50,7 @@ def capture(work: Callable[[], Terms], device: torch.device) -> tuple[Callable[[
                 work()
             with host_reads_forbidden():
                 work()
-            # Thread-local, since the loader's pinning thread and NCCL's watchdog go on calling CUDA.
+            # Thread-local, as the loader's pinning thread and NCCL's watchdog go on calling CUDA.
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                 terms = work()
     finally:

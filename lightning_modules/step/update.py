@@ -37,7 +37,7 @@ class Update:
 
     @property
     def capturable(self) -> bool:
-        """Averaging over processes and float16's overflow check come between backward and update."""
+        """Averaging over ranks and float16's overflow check come between backward and update."""
         return not self.scaler and processes() == 1 and all(map(is_capturable, self.optimizers))
 
     def backward(self, loss: Tensor) -> None:

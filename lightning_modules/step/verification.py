@@ -1,10 +1,12 @@
 """Comparing an accelerated step with the eager one, within what the precision allows.
 
-No fixed tolerance fits every network: in bfloat16, rounding alone moves the gradients of a deep one
-by tens of percent. So the eager step also runs from weights that are off by one rounding error, and
-what that changes is the yardstick.
+No fixed tolerance fits every network: in bfloat16, compiling alone moves the gradients of a fresh
+ResNet-18 by a third. So a replay is first held closely to the same kernels run without a graph. If
+those are compiled, it is then held to the eager step, and the yardstick is what a rounding error in
+the weights does to that step.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -19,7 +21,6 @@ Step = Callable[[Batch], Terms]
 # cuDNN multiplies float32 as TensorFloat-32, which is no finer than float16.
 FINEST = torch.finfo(torch.float16).eps
 STORAGE = torch.finfo(torch.float32).eps
-MARGIN = 4
 TERMS = "the loss terms"
 
 
@@ -44,7 +45,7 @@ def another(batch: Batch) -> Batch:
 
 
 def changes(step: Step, batch: Batch, start: Snapshot, jitter: float = 0) -> dict[str, Tensor]:
-    """What one step from `start` does: its loss terms, gradients left, and change to each tensor."""
+    """What one step from `start` does: its loss terms, its gradients and each change of state."""
     with start.trial(batch.labels.device):
         weights = dict(start.module.named_parameters())
         if jitter:
@@ -59,17 +60,23 @@ def changes(step: Step, batch: Batch, start: Snapshot, jitter: float = 0) -> dic
         return found | {f"the gradient of {name}": as_numbers(g) for name, g in gradients.items()}
 
 
-def verify(fast: Step, eager: Step, batch: Batch, start: Snapshot, error: float) -> None:
-    """Raise `Mismatch` unless `fast` does what `eager` does, on `batch` and on another."""
+def verify(
+    replay: Step, reference: Step, batch: Batch, start: Snapshot, error: float, same_kernels: bool
+) -> None:
+    """Raise `Mismatch` unless `replay` does what `reference` does, on `batch` and on another."""
+    # The same kernels differ only as one run does from the next, by the order of their sums.
+    jitter = 0 if same_kernels else error / 4
     for trial in (batch, another(batch)):
-        expected, jittered = (changes(eager, trial, start, jitter) for jitter in (0, error))
-        actual = changes(fast, trial, start)
+        expected, again = (changes(reference, trial, start, own) for own in (0, jitter))
+        actual = changes(replay, trial, start)
         if odd := sorted(actual.keys() ^ expected.keys()):
             raise Mismatch(f"only one of the replay and the eager step has {odd[0]}")
         for name, change in expected.items():
             size = as_numbers(start.saved[name]).norm() if name in start.saved else 0
-            noise = (jittered[name] - change).norm() + error * change.norm() + STORAGE * size
-            if not (actual[name] - change).norm() <= MARGIN * noise and noise.isfinite():
+            noise = (again[name] - change).norm() + error * change.norm() + STORAGE * size
+            # The noise of a tensor with few values is itself known only roughly.
+            margin = 2 + 8 / math.sqrt(max(1, change.numel()))
+            if not (actual[name] - change).norm() <= margin * noise and noise.isfinite():
                 raise Mismatch(f"the replay and the eager step differ in {name}")
 
 

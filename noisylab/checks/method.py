@@ -1,7 +1,7 @@
 """`check_method`: short runs on the digits, which must agree with each other."""
 
 import json
-import logging
+import os
 import subprocess
 import sys
 import tempfile
@@ -25,7 +25,6 @@ from noisylab.output.formats import CHECKPOINT
 from noisylab.output.tensors import load_tensors
 from noisylab.run.training import train
 
-log = logging.getLogger(__name__)
 SAMPLES, EPOCHS, NOISE_RATE = 140, 4, 0.3
 State = dict[str, torch.Tensor]
 
@@ -54,14 +53,16 @@ class Checks:
     def __init__(self, settings: Settings, folder: Path) -> None:
         self.folder = folder
         draws, source = np.random.default_rng(0), digits.load(folder).train
-        images, true = source.images[: 2 * SAMPLES], source.labels[: 2 * SAMPLES]
+        images, true = np.asarray(source.images)[: 2 * SAMPLES], source.labels[: 2 * SAMPLES]
         given = np.where(draws.random(len(true)) < NOISE_RATE, draws.permutation(true), true)
         (folder / "given.json").write_text(json.dumps(given[:SAMPLES].tolist()))
         for name, labels in (("true", true), ("scrambled", draws.permutation(true))):
             np.savez(
                 folder / name,
-                **{"train_images": images[:SAMPLES], "train_labels": labels[:SAMPLES]},
-                **{"test_images": images[SAMPLES:], "test_labels": labels[SAMPLES:]},
+                train_images=images[:SAMPLES],
+                train_labels=labels[:SAMPLES],
+                test_images=images[SAMPLES:],
+                test_labels=labels[SAMPLES:],
             )
         method = method_class(settings["method"]["name"])
         usual = {
@@ -112,8 +113,8 @@ class Checks:
                 state, _ = self.run("resumed", {}, [interrupt])
         name = first_difference(self.run("unbroken", {})[0], state)
         return name and (
-            f"A resumed run ends with different {name} than an unbroken one. Keep state in buffers, "
-            "and draw from `datamodules.batch.generator` or from torch."
+            f"A resumed run ends with different {name} than an unbroken one. Keep state in "
+            "buffers, and draw from `datamodules.batch.generator` or from torch."
         )
 
     def ranks(self) -> str | None:
@@ -122,11 +123,10 @@ class Checks:
         ):
             return "Other processes cannot import this class. Put it in a file, or skip this check."
         (file := self.folder / "ranks.json").write_text(json.dumps(self.changed("ranks", {})))
-        program = f"import runpy, sys; sys.path[:] = {sys.path!r}; runpy.run_module({RANKS!r}, run_name='__main__', alter_sys=True)"
+        command = sys.executable, "-m", "noisylab.checks.ranks", file
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         try:
-            done = subprocess.run(
-                [sys.executable, "-c", program, file], capture_output=True, timeout=600
-            )
+            done = subprocess.run(command, capture_output=True, env=environment, timeout=600)
         except subprocess.TimeoutExpired:
             return "Two ranks did not finish. Does only one of them call `predict` or a collective?"
         said = done.stderr.decode(errors="replace").splitlines()
@@ -141,7 +141,6 @@ class Checks:
         return name and f"With other true and test labels, training ends with different {name}."
 
 
-RANKS = "noisylab.checks.ranks"
 CHECKS: dict[str, Callable[[Checks], str | None]] = {
     "graph": Checks.graph,
     "resume": Checks.resume,

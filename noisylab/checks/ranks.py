@@ -1,4 +1,4 @@
-"""Trains the settings in a JSON file on two CPU processes, and fails if their state ever differs."""
+"""Trains the settings in a JSON file on two CPU processes, and fails if their states differ."""
 
 import json
 import os
@@ -40,14 +40,15 @@ class SameOnEveryRank(Callback):
             if name := first_difference(everyone[0], other):
                 sys.exit(f"The ranks differ in {name} after {trainer.current_epoch} epoch(s).")
 
-    on_train_end = on_train_epoch_start
+    def on_train_end(self, trainer: Trainer, method: LightningModule) -> None:
+        self.on_train_epoch_start(trainer, method)
 
 
 def work(rank: int, port: int, settings: Settings) -> None:
     launcher = {"TORCHELASTIC_RUN_ID": "check", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
     launcher |= {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": RANKS, "LOCAL_WORLD_SIZE": RANKS}
     os.environ.update({name: str(value) for name, value in launcher.items()}, GROUP_RANK="0")
-    rank_zero_only.rank = rank
+    rank_zero_only.rank = rank  # type: ignore[attr-defined]
     torch.set_num_threads(1)
     train(settings, [SameOnEveryRank()])
 

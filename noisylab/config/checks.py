@@ -6,7 +6,7 @@ from augment.registry import MIXERS
 from datamodules.discovery.listing import LAYOUT_KEYS
 from lightning_modules.registry import NETWORKS
 from noisylab import plugins
-from noisylab.config.data_presets import preset_of
+from noisylab.config.data_presets import OWN_VALIDATION, preset_of
 from noisylab.config.schema import Config, noise_kind, parts
 from noisylab.errors import UserError
 
@@ -48,7 +48,11 @@ def is_asked_for(config: Config, key: str) -> bool:
     """Whether the user set a key under `data` to something. A saved config sets every key."""
     chosen = config._chosen.get("data", {})
     saved = {"holdout", "workers", "max_skipped", "resident_gib"} <= chosen.keys()
-    return config.version > 1 and not saved and bool(chosen.get(key))
+    usual = saved and chosen.get(key) in (
+        type(config.data).model_fields[key].default,
+        OWN_VALIDATION,
+    )
+    return config.version > 1 and not usual and bool(chosen.get(key))
 
 
 def check_data(config: Config) -> None:

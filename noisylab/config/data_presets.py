@@ -72,6 +72,7 @@ DATA_PRESETS = {
         has_layout=True,
     ),
 }
+OWN_VALIDATION = 0.1  # the share of a user's own data that chooses the saved model
 NOT_YET_LOADED = DataSummary(2, 10_000)
 # The file and the labels of CIFAR-N that `noise.kind=human` reads.
 HUMAN_LABELS = {

@@ -86,7 +86,7 @@ def with_paths(settings: Settings, change: Callable[[Path], Path]) -> Settings:
 
 
 def found_from(folders: Sequence[Path], settings: Settings) -> Settings:
-    """A relative path that leads nowhere from here starts from the first of `folders` that has it."""
+    """A relative path that leads nowhere from here starts from one of `folders` instead."""
     return with_paths(
         settings,
         lambda path: next(

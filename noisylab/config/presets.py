@@ -6,7 +6,13 @@ from typing import Any
 
 from augment.registry import MIXERS
 from lightning_modules.options import Entry, Problem, name_of
-from noisylab.config.data_presets import HUMAN_LABELS, ON_BLACK, DataSummary, preset_of
+from noisylab.config.data_presets import (
+    HUMAN_LABELS,
+    ON_BLACK,
+    OWN_VALIDATION,
+    DataSummary,
+    preset_of,
+)
 from noisylab.config.loading import Settings
 from noisylab.config.schema import AUTO_FLIP, Config, noise_kind
 from noisylab.plugins import is_plugin
@@ -17,7 +23,10 @@ def data_choices(draft: Config) -> Settings:
     preset = preset_of(draft.data.name)
     chosen = {"noise.kind": kind} | preset.settings
     if draft.version > 1 and preset.summary is None:
-        chosen |= {"data.validation": 0.1, "data.fit": "stretch" if preset.has_layout else None}
+        chosen |= {
+            "data.validation": OWN_VALIDATION,
+            "data.fit": "stretch" if preset.has_layout else None,
+        }
     return chosen
 
 

@@ -65,7 +65,7 @@ def resolve(settings: Settings, summary: DataSummary | None = None) -> Config:
 
 
 def without_other_schedules(chosen: Settings, settings: Settings) -> Settings:
-    """A user who picks another schedule or optimiser does not inherit the details of the preset's."""
+    """A user who picks another schedule or optimiser does not inherit the preset's details."""
     optimizer, wanted = dict(chosen.get("optimizer", {})), settings.get("optimizer", {})
     if wanted.get("schedule", optimizer.get("schedule")) != optimizer.get("schedule"):
         schedule = wanted["schedule"]

@@ -120,11 +120,7 @@ def show(metrics: Metrics, folder: Path | None) -> None:
         table.add_row(name, str(images), f"{accuracy:.2f}")
     show_table(table)
     figures = {key: getattr(metrics, key) for key in ("accuracy", "calibration_error", "images")}
-    log.info(
-        "Accuracy {accuracy:.2f}  calibration error {calibration_error:.2f}  (% of {images:,} images)".format(
-            **figures
-        )
-    )
+    log.info("Accuracy %.2f  calibration error %.2f  (%% of %d images)", *figures.values())
     if folder is not None:
         metrics.write(folder)
         write_json(folder / "evaluation.json", {"format_version": FORMAT_VERSION} | figures)

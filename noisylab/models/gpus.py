@@ -16,7 +16,7 @@ def check_gpus() -> None:
     if (own := torch.cuda.get_device_capability(number)) < oldest:
         raise UserError(
             f"The {torch.cuda.get_device_name(number)} has compute capability {own[0]}.{own[1]}, "
-            f"and torch {torch.__version__} needs {oldest[0]}.{oldest[1]} or newer. Install a build "
-            "of torch for an older CUDA, or use the CPU: trainer.accelerator=cpu, or "
+            f"and torch {torch.__version__} needs {oldest[0]}.{oldest[1]} or newer. Install a "
+            "build of torch for an older CUDA, or use the CPU: trainer.accelerator=cpu, or "
             "CUDA_VISIBLE_DEVICES= for any command."
         )

@@ -49,14 +49,14 @@ def replace_keeping_edits(partial: Path, path: Path) -> None:
         backup.write_bytes(old)
     replace_file(partial, path)
     if backup is not None:
-        log.warning("%s was not as noisylab left it, so it is kept as %s.", path, backup.name)
+        log.warning("The old %s may hold your edits, so it is kept as %s.", path, backup.name)
     with suppress(OSError):
         note.parent.mkdir(parents=True, exist_ok=True)
         note.write_bytes(sha256(new).digest())
 
 
 def refuse_foreign(path: Path, kind: str, is_own: Callable[[bytes], bool]) -> None:
-    """Call it before the work, on a path that the user named. `is_own` is given the file's content."""
+    """Call it before the work, on a path that the user named. `is_own` is given its content."""
     if path.is_dir() or (path.exists() and not (path.is_file() and is_own(path.read_bytes()))):
         raise UserError(f"{path} exists and is not {kind} that noisylab wrote; name another file.")
 

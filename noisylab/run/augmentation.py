@@ -24,7 +24,11 @@ def create_augmentation(config: Config, entry: Entry) -> Any:
     kind, crop_size = plugins.load(name, registry.AUGMENTATIONS), crop_size_of(config)
     if not (isinstance(kind, type) and issubclass(kind, Augmentation)):
         raise UserError(f"{name} is not a subclass of augment.parameters.Augmentation.")
-    defaults = {"fill": 128, "mean": config.data.mean or (0.5,), "window": crop_size}
+    defaults: dict[str, Any] = {
+        "fill": 128,
+        "mean": config.data.mean or (0.5,),
+        "window": crop_size,
+    }
     if crop_size:
         defaults |= {"policy": "imagenet", "size": crop_size // 2}  # Cutout takes half of the side.
     # A plug-in's parameter may share a name with one of ours, and mean something else.

@@ -38,8 +38,8 @@ def handle_edits(config: Config, folder: RunFolder, code: dict[str, str]) -> Non
         return
     if config.on_code_change == "stop":
         raise UserError(
-            f"The code of {edited} has changed since the run in {folder.path} started. Add one of:\n"
-            "  on_code_change=restart   train from the start; the old folder is kept beside the new\n"
+            f"The code of {edited} has changed since the run in {folder.path} began. Add either\n"
+            "  on_code_change=restart   train from the start, and keep the old folder\n"
             "  on_code_change=continue  go on from what the old code has trained"
         )
     if config.on_code_change == "restart":

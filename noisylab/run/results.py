@@ -149,7 +149,7 @@ class Results(Callback):
         deployable(self.config, dataset, method.deployed).save(self.folder / MODEL)
         self.recorder.write_metrics()
         if self.recorder.metrics_behind:
-            # A report reads the finished curve from this file, so the run is not marked as finished.
+            # A report reads the finished curve from this file, so the run stays unfinished.
             log.warning("Close %s and run the command again to complete it.", self.folder / METRICS)
             return
         write_json(self.folder / RESULT, self.result)  # Last, since it marks the run as finished.

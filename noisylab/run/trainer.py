@@ -42,7 +42,7 @@ def environment_for(several: bool) -> ClusterEnvironment | None:
 def is_first_process(config: Config) -> bool:
     """Before there is a trainer to ask. One process is the first, whatever a scheduler calls it."""
     alone = config.trainer.one_device and not TorchElasticEnvironment.detect()
-    return alone or rank_zero_only.rank == 0
+    return alone or rank_zero_only.rank == 0  # type: ignore[attr-defined]
 
 
 def create_extra(entry: Entry, folder: Path | None) -> Any:

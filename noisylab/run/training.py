@@ -57,7 +57,7 @@ def load_in_default_folder(
 ) -> tuple[Config, Prepared, Path]:
     """`load_run`, and `runs/PREFIX-HASH`, which the same command finds again and no other does.
 
-    `settings_under(version)` are the command's. A folder that version 1 made is found under its own.
+    `settings_under(version)` are the command's. A folder of version 1 is found under its own.
     """
 
     def attempt(version: int) -> tuple[Config, Prepared, Path]:
@@ -123,7 +123,7 @@ def run(
     progress, tracker = ShowProgress(config.trainer.enable_progress_bar), Tracker(config)
     listeners = progress.epoch_done, tracker.epoch_done
     recorder = Recorder(folder, data.true_labels, config.checkpoint_seconds, listeners)
-    evaluate, signals = Evaluate(), StopOnSignals()
+    evaluate, signals = Evaluate(latest=config.version > 1), StopOnSignals()
     memorisation = None if data.true_labels is None else Memorisation(data.true_labels)
     results = Results(config, data, folder, recorder, evaluate, memorisation)
     ours = [*augmentations, signals, evaluate, *filter(None, [memorisation]), results, progress]

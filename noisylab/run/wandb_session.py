@@ -14,7 +14,7 @@ from noisylab.config.schema import Config
 log = logging.getLogger(__name__)
 # W&B would wait for a lost network for ever. What it has not sent stays on disk for `wandb sync`.
 FINISH_SECONDS = 120
-# These are logged a second time as `SETTING/name`, since a W&B panel shows every run that has its key.
+# These are also logged as `SETTING/name`, since a W&B panel shows every run that has its key.
 BY_SETTING = (
     *("best_acc", "last_acc", "test_acc", "val_acc", "loss", "memorised", "corrected"),
     *("selection_auroc", "estimated_noise_rate"),
@@ -54,7 +54,7 @@ def setting_of(settings: Settings, data_fingerprint: str) -> str:
     return re.sub(r"\W+", "_", " ".join(filter(None, words)))
 
 
-def open_run(config: Config, mode: str, folder: Path, **options: Any) -> Any:
+def open_run(config: Config, mode: str, folder: Path, /, **options: Any) -> Any:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
 

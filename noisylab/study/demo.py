@@ -12,7 +12,7 @@ from noisylab.run.folder import RunFolder
 from noisylab.run.training import train
 from noisylab.study.cells import read_study
 
-STUDY = SHIPPED / "studies" / "demo.yaml"
+STUDY = SHIPPED / "studies" / "demo-runs.yaml"
 
 
 def run_demo(settings: Settings) -> None:

@@ -53,12 +53,13 @@ def legend(table: Table) -> str:
     names = " / ".join(name.title() for name in table.figures)
     return (
         f"{names} accuracy in percent; mean ± standard deviation over n seeds. Best is the highest "
-        "epoch, chosen on test labels. Bold leads its column; underlined is within its 95% interval."
+        "epoch, chosen on test labels. Bold leads its column; "
+        "underlined is within its 95% interval."
     )
 
 
 def difference_legend(table: Table) -> str:
-    return f"Last less that of {table.baseline}, over n seeds with the same labels, and its 95% interval."
+    return f"Last less that of {table.baseline}, paired over n seeds, with its 95% interval."
 
 
 def notes_under(table: Table) -> list[str]:

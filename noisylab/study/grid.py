@@ -112,7 +112,7 @@ def run_grid(
     left = [cell for cell in cells if cell not in done]
     log.info("%d runs in %s, %d of them done.", len(cells), folder, len(done))
     write_plan(study, folder, cells)
-    for cell in cells:
+    for cell in done:
         (cell.folder / FAILURE).unlink(missing_ok=True)
     failed: list[str] = []
     trained = bool(left)
@@ -150,6 +150,7 @@ def follow(executor: Executor, left: list[Cell], done: list[Cell]) -> list[str]:
             for cell, error in ended:
                 left.remove(cell)
                 if error is None:
+                    (cell.folder / FAILURE).unlink(missing_ok=True)
                     done.append(cell)
                     estimate.add(cell)
                 else:

@@ -1,4 +1,4 @@
-"""What a report reads: run folders, and the cells that grids were asked for. It imports no method."""
+"""What a report reads: run folders, and the cells that grids were asked for."""
 
 import csv
 import logging
@@ -182,7 +182,7 @@ def find_runs(root: Path) -> Found:
         except (UserError, KeyError) as error:
             problems[Path(directory)] = str(error)
             log.warning("Leaving out %s: %s", directory, error)
-    missing, left_out = [], {}
+    missing, left_out = [], dict[str, str]()
     for study in studies:
         try:
             missing += missing_of(study, runs, problems)

@@ -13,19 +13,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 import optuna
 from optuna.trial import TrialState
-from pytorch_lightning import Callback, LightningModule, Trainer
 from rich.table import Table
 
 from datamodules.batch import generator
-from datamodules.dataset import Dataset, Split
-from lightning_modules.evaluation import labels_of
-from lightning_modules.loop import DivergedError
-from lightning_modules.method import Method
+from datamodules.dataset import Split
 from lightning_modules.options import Entry
 from noisylab.config.checks import is_mixer
 from noisylab.config.loading import Settings, merged, with_paths
@@ -35,31 +30,29 @@ from noisylab.config.schema import Config, parts
 from noisylab.config.yaml_text import to_yaml
 from noisylab.errors import UserError
 from noisylab.output.console import show_table
-from noisylab.output.files import refuse_foreign, write_csv, write_text
-from noisylab.run import assembly
+from noisylab.output.files import write_csv, write_text
 from noisylab.run.augmentation import augmentation_callbacks
 from noisylab.run.data import Prepared, describe, summary_of
-from noisylab.run.devices import precision_of
-from noisylab.run.faults import StopOnSignals
 from noisylab.run.folder import locked
-from noisylab.run.hardware import reusing_freed_memory
-from noisylab.run.trainer import create_trainer
 from noisylab.run.training import load_in_default_folder, load_run
 from noisylab.study.playoff import Outcomes, gaps, leaders, play_off
+from noisylab.study.trials import (
+    DATABASE,
+    OutOfTime,
+    ended_trials,
+    open_study,
+    outcome_of,
+    play_off_study,
+    try_candidate,
+)
 
 log = logging.getLogger(__name__)
-DATABASE = "search.db"
 WHOLE = {"data": {"validation": 0}, "trainer": {"patience": None}}  # It holds out its own part.
-CHECKS = 8  # in a candidate's run
 EXTRAS = (
     *("autoaugment", "randaugment", "cutmix", "mixup", "autoaugment cutmix", "autoaugment mixup"),
     *("cutout", "trivialaugment", "augmix"),
 )
 HEADER = ("augment", "held_out_acc", "behind_best", "standard_error", "epochs", "outcome", "round")
-
-
-class OutOfTime(Exception):
-    pass
 
 
 def usual_candidates(config: Config) -> list[list[Entry]]:
@@ -70,65 +63,6 @@ def usual_candidates(config: Config) -> list[list[Entry]]:
     method = method_class(config.method.name)
     mixes = method.mixing(method.Options(**config.method.options)) is not None
     return [own for own in lists if mixes or not any(is_mixer(parts(entry)[0]) for entry in own)]
-
-
-class Judge(Callback):
-    """Reports held-out accuracy to Optuna at a few epochs, and stops the run if it says so."""
-
-    def __init__(self, trial: optuna.Trial, deadline: float) -> None:
-        self.trial, self.deadline = trial, deadline
-
-    def on_train_batch_end(self, *_: Any) -> None:
-        if time.monotonic() > self.deadline:
-            raise OutOfTime
-
-    def on_train_epoch_end(self, trainer: Trainer, method: LightningModule) -> None:
-        assert isinstance(method, Method)
-        done, epochs = trainer.current_epoch + 1, trainer.max_epochs or 1
-        if done * CHECKS // epochs == (done - 1) * CHECKS // epochs:
-            return
-        # Checks along the way use a part of the held-out images, which keeps them cheap.
-        held, trained = method.data.size_of("val"), method.num_samples
-        part = np.linspace(0, held, min(held, trained), endpoint=False).astype(int)
-        rows, logits = method.predict("val", None if done == epochs else part)
-        correct = (logits.sum(0).argmax(1) == labels_of(method, "val")[rows]).cpu().numpy()
-        self.accuracy = 100 * float(correct.mean())
-        self.trial.report(self.accuracy, done)
-        if done == epochs:
-            self.trial.set_user_attr("correct", np.packbits(correct).tobytes().hex())
-            self.trial.set_user_attr("samples", len(correct))
-        elif self.trial.should_prune():
-            raise optuna.TrialPruned
-
-
-def try_candidate(
-    study: optuna.Study, name: str, config: Config, dataset: Dataset, deadline: float
-) -> None:
-    trial = study.ask()
-    trial.set_user_attr("augment", name)
-    judge = Judge(trial, deadline)
-    method, signals = assembly.create_method(config, dataset), StopOnSignals()
-    precision = precision_of(config, method.network, assembly.blank_images(config, dataset), None)
-    trainer = create_trainer(config, precision, [*augmentation_callbacks(config), signals, judge])
-    try:
-        with signals.watching(trainer), reusing_freed_memory():
-            trainer.fit(method, assembly.create_datamodule(config, dataset))
-    except (optuna.TrialPruned, DivergedError):
-        study.tell(trial, state=TrialState.PRUNED)
-        log.info("%s: stopped after %d epochs.", name, trainer.current_epoch + 1)
-    else:
-        study.tell(trial, judge.accuracy)
-        log.info("%s: %.2f", name, judge.accuracy)
-
-
-def ended_trials(study: optuna.Study) -> dict[str, Any]:
-    ended = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE, TrialState.PRUNED])
-    return {trial.user_attrs["augment"]: trial for trial in ended}
-
-
-def outcome_of(trial: Any) -> np.ndarray:
-    bits = np.frombuffer(bytes.fromhex(trial.user_attrs["correct"]), np.uint8)
-    return 100.0 * np.unpackbits(bits, count=trial.user_attrs["samples"])
 
 
 def ranking(study: optuna.Study, final: Outcomes) -> list[tuple[Any, ...]]:
@@ -146,42 +80,6 @@ def ranking(study: optuna.Study, final: Outcomes) -> list[tuple[Any, ...]]:
         name, accuracy = trial.user_attrs["augment"], trial.value and round(trial.value, 2)
         rows[name] = name, accuracy, None, None, trial.last_step, "stopped early", "first"
     return list(rows.values())
-
-
-def play_off_study(folder: Path) -> optuna.Study:
-    """Its trials are never pruned, and are named by candidate and fold."""
-    options: Any = {"pruner": optuna.pruners.NopPruner(), "load_if_exists": True}
-    return optuna.create_study(storage=storage_in(folder), study_name="play-off", **options)
-
-
-def storage_in(folder: Path) -> optuna.storages.RDBStorage:
-    refuse_foreign(
-        folder / DATABASE, "a search", lambda old: not old or b"CREATE TABLE studies" in old
-    )
-    return optuna.storages.RDBStorage(f"sqlite:///{quote(str(folder / DATABASE))}")
-
-
-def open_study(folder: Path, identity: str | None = None) -> optuna.Study:
-    # Patient: a candidate that is still improving is never stopped, however far behind it is, and
-    # neither is one that only dips for a check or two.
-    pruner = optuna.pruners.PatientPruner(
-        optuna.pruners.MedianPruner(n_startup_trials=2), patience=2
-    )
-    study = optuna.create_study(
-        storage=storage_in(folder),
-        pruner=pruner,
-        study_name="augment",
-        direction="maximize",
-        load_if_exists=True,
-    )
-    if identity is None:
-        return study
-    if study.user_attrs.get("identity", identity) != identity:
-        raise UserError(
-            f"{folder} holds a search with other settings or data; choose another output_dir."
-        )
-    study.set_user_attr("identity", identity)
-    return study
 
 
 def load_search(settings: Settings, share: float) -> tuple[Config, Prepared, Path, str]:

@@ -94,7 +94,7 @@ def take_differences(column: dict[str, list[Entry]], baseline: str) -> None:
             reference = next(
                 (own for own in alike if own.state == entry.state != "unfinished"), None
             )
-            entry.difference = reference and entry.minus(reference, "last")
+            entry.difference = entry.minus(reference, "last") if reference else None
 
 
 def tables_of(

@@ -119,7 +119,8 @@ LISTS = {
     "ids and names": "filename,class_id,class_name\nimg/a.png,0,é\nimg/b.png,1,ü",
     "only other column": "path,Blume\nIMG\\A.PNG,é\nimg/b.png,ü",
     "another machine": "path,label\nC:\\data\\img\\a.png,é\n/home/img/b.png,ü",
-    "label studio": f"{HEADER}\n1,1,é,x,1,/data/upload/3/0a1b2c3d-a.png,2\n2,1,ü,x,2,/data/local-files/?d=img%2Fb.png,3",
+    "label studio": f"{HEADER}\n1,1,é,x,1,/data/upload/3/0a1b2c3d-a.png,2\n"
+    "2,1,ü,x,2,/data/local-files/?d=img%2Fb.png,3",
     "ditto marks": 'path\tlabel\tnote\nimg/a.png\té\t"\nimg/b.png\tü\t6"',
     "one ditto mark": 'path,label,note\nimg/a.png,é,"\nimg/b.png,ü,',
     "a note of two lines": 'path,label,note\nimg/a.png,é,"one\ntwo"\nimg/b.png,ü,',

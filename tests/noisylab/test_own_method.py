@@ -20,6 +20,7 @@ from noisylab.errors import UserError
 from noisylab.models import load_model
 
 EXAMPLE = "self_adaptive.py:SelfAdaptive"
+KEEPS_CHANGING = "keeps changing; pass numbers through `scalars`, and write tensors in place"
 ALL_CHECKS = ["graph", "resume", "ranks", "labels"]
 
 
@@ -168,11 +169,11 @@ class Hooks(Plain):
         (SwitchesOnce, "compiled, in a CUDA graph"),
         (
             ReadsTheEpoch,
-            "eager (self.current_epoch keeps changing; pass numbers through `scalars`, and write tensors in place)",
+            f"eager (self.current_epoch {KEEPS_CHANGING})",
         ),
         (
             ChangesAPart,
-            "eager (criterion.label_smoothing keeps changing; pass numbers through `scalars`, and write tensors in place)",
+            f"eager (criterion.label_smoothing {KEEPS_CHANGING})",
         ),
         (Rebinds, "eager (the loss changes mean, which is not a tensor written in place)"),
         (Logs, "eager (the loss uses self.log)"),
@@ -287,8 +288,9 @@ from datamodules.dataset import Dataset, Split
 
 def stripes(root, count: int = 40):
     labels = np.arange(count) % 2
-    images = np.zeros((count, 6, 6, 1), np.uint8) + (200 * labels).astype(np.uint8)[:, None, None, None]
-    return Dataset(["dark", "light"], Split.of(images, labels), Split.of(images, labels), trusted=True)
+    images = np.tile(200 * labels, (1, 6, 6, 1)).T.astype(np.uint8)
+    split = Split.of(images, labels)
+    return Dataset(["dark", "light"], split, split, trusted=True)
 
 def first_few(data, generator, count: int):
     data.train.labels[:count] ^= 1

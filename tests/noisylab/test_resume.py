@@ -116,7 +116,7 @@ def test_changed_data_is_refused():
 def test_more_epochs_continue_on_the_same_schedule(caplog):
     caplog.set_level("INFO")
     run("method.name=dividemix")
-    run("method.name=dividemix", "trainer.max_epochs=6", "accelerate=false")
+    run("method.name=dividemix", "trainer.max_epochs=6", "checkpoint_seconds=5")
     assert "still drops at epoch 2" in caplog.text
     run(
         "method.name=dividemix", "trainer.max_epochs=6", "optimizer.drop_epoch=2", "output_dir=long"
@@ -235,7 +235,7 @@ def test_a_handler_of_the_host_program_stays():
 
 def test_a_resumed_run_keeps_its_precision(monkeypatch):
     def precision(*overrides):
-        return run("data.batch_size=128", *overrides)["hardware"]["precision"]
+        return run("data.batch_size=256", *overrides)["hardware"]["precision"]
 
     monkeypatch.setattr(devices, "has_native_bfloat16", lambda: False)
     assert precision("trainer.max_epochs=1") == "32-true"

@@ -15,7 +15,8 @@ from noisylab.run.augmentation import augmentation_callbacks
 from noisylab.study import published
 from noisylab.study.cells import expand
 from noisylab.study.playoff import leaders, play_off
-from noisylab.study.search import open_study, run_search
+from noisylab.study.search import run_search
+from noisylab.study.trials import open_study
 
 
 def write_study(**rows):

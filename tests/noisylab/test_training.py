@@ -79,8 +79,8 @@ def test_noisy_validation_stops_before_the_noise_is_learnt():
     whole = "data.subset=null", "data.batch_size=64", "trainer.max_epochs=40", "data.validation=0.2"
     result = run(*whole, "trainer.patience=8")
     rows = rows_of("run/metrics.csv")
-    chosen = max(rows, key=lambda row: float(row["val_acc"]))
-    assert result["stopped_early"] and result["epochs"] == int(chosen["epoch"]) + 9
+    first, chosen = (max(own, key=lambda row: float(row["val_acc"])) for own in (rows, rows[::-1]))
+    assert result["stopped_early"] and result["epochs"] == int(first["epoch"]) + 9
     assert result["selected_epochs"] == [int(chosen["epoch"])]
     # Its labels are as noisy as the training set's, and still find a good epoch.
     assert float(chosen["val_acc"]) < 65 < result["selected_acc"] > result["best_acc"] - 5
@@ -228,7 +228,7 @@ def test_validation_chooses_the_deployed_model():
         "data.name=folder", "data.root=set", *PHOTOS, "trainer.max_epochs=8", "optimizer.lr=0.001"
     )
     rows = rows_of("run/metrics.csv")
-    chosen = max(rows, key=lambda row: float(row["val_acc"]))
+    chosen = max(rows[::-1], key=lambda row: float(row["val_acc"]))
     assert result["selected_acc"] == pytest.approx(float(chosen["test_acc"]))
     assert result["selected_acc"] < result["last_acc"]
 

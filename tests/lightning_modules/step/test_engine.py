@@ -237,10 +237,12 @@ FAULTS = {
 }
 
 
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_costs_a_rung_and_leaves_no_trace(fault, caplog):
+def test_a_fault_costs_a_rung_and_leaves_no_trace(fault, precision, caplog):
     patched, expected = FAULTS[fault]
     short = *method_settings("standard"), *ON_GPU, "trainer.max_epochs=2"
+    short += (f"trainer.precision={precision}", "data.subset=100")
     with stand_in_gpu("identity" if patched else "fail"), pytest.MonkeyPatch.context() as patch:
         run(*short, "accelerate=false", "output_dir=eager")
         if patched:
