@@ -11,6 +11,5 @@ columns:
   digits 50%: {data.name: digits, noise.rate: 0.5}
   digits 80%: {data.name: digits, noise.rate: 0.8}
   digits instance 40%: {data.name: digits, noise.kind: instance}
-  MNIST 50%: {data: {name: mnist, subset: 2000, test_subset: 1000}, noise.rate: 0.5}
   MNIST 90%: {data: {name: mnist, subset: 2000, test_subset: 1000}, noise.rate: 0.9}
   CIFAR-10N worst: {data: {name: cifar10, subset: 2000, test_subset: 1000}, noise.kind: human}

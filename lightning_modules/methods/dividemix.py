@@ -4,6 +4,7 @@ Two networks each divide the data by loss for the other, which then learns by Mi
 """
 
 import logging
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -16,7 +17,7 @@ from datamodules.batch import generator
 from lightning_modules.distributed import from_first
 from lightning_modules.losses import negative_entropy, prior_penalty, sharpen
 from lightning_modules.method import Batch, Method, MethodOptions, Pass, Problem, Verdict
-from lightning_modules.options import Entry, OptionError, SampleCount, Share
+from lightning_modules.options import Because, Entry, OptionError, SampleCount, Share
 from lightning_modules.selection import fit_mixture, min_max_scaled
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,21 @@ BY_DATA: dict[str, dict[str, Any]] = {
         "method.scored_samples": 32_000,
     },
 }
+
+
+def nearest_rate(problem: Problem, rates: Iterable[float]) -> float:
+    # Rounded, so that a tie between two listed rates always goes to the lower.
+    return min(rates, key=lambda rate: round(abs(rate - (problem.noise_rate or 0)), 6))
+
+
+def lambda_u(problem: Problem) -> Because:
+    kind = problem.noise.partition("_")[0]
+    if listed := LAMBDA_U.get(problem.data, {}).get(kind):
+        rate = nearest_rate(problem, listed)
+        return Because(listed[rate], f"published for {problem.data} with {rate:.0%} {kind} noise")
+    if problem.version == 1 and problem.classes <= 20:
+        return Because(0, "as when this run began")
+    return Because(25, "since none is published for this data and noise; see docs/results.md")
 
 
 def warmup_epochs(problem: Problem) -> int:
@@ -84,16 +100,12 @@ class DivideMix(Method):
 
     @classmethod
     def presets(cls, problem: Problem) -> dict[str, Any]:
-        listed = LAMBDA_U.get(problem.data, {}).get(problem.noise.partition("_")[0])
-        rate = problem.noise_rate or 0
-        # Rounded, so that a tie between two listed rates always goes to the lower.
-        nearest = min(listed or (0.2, 0.5, 0.8, 0.9), key=lambda r: round(abs(r - rate), 6))
-        extreme = problem.symmetric and nearest == 0.9
+        extreme = problem.symmetric and nearest_rate(problem, (0.2, 0.5, 0.8, 0.9)) == 0.9
         return BY_DATA.get(problem.data, {}) | {
             "augment": problem.crop_and_flip,
             "method.warmup_augment": problem.weak_part,
             "method.warmup_epochs": warmup_epochs(problem),
-            "method.lambda_u": listed[nearest] if listed else 0 if problem.classes <= 20 else 25,
+            "method.lambda_u": lambda_u(problem),
             "method.threshold": 0.6 if extreme else 0.5,
             "method.loss_history": 5 if extreme else 1,
             "method.confidence_penalty": not problem.symmetric,

@@ -93,7 +93,7 @@ def test_noisy_validation_stops_before_the_noise_is_learnt():
         {k: float(r[k]) for k in ("memorised", "corrected", "neither")} for r in (chosen, rows[-1])
     )
     assert sum(late.values()) == pytest.approx(100)
-    assert early["corrected"] > 70 and late["memorised"] > early["memorised"] + 20
+    assert early["corrected"] > 70 and late["memorised"] > 2 * early["memorised"]
     losses = rows_of("run/losses.csv")
     assert [sum(int(row[key]) for row in losses) for key in ("right", "wrong")] == [64, 64]
 

@@ -212,6 +212,14 @@ def test_dividemix_ends_well_above_standard_training():
     assert float(rows_of("dividemix/metrics.csv")[-1]["selection_auroc"]) > 0.97
 
 
+def test_a_run_says_which_preset_it_took(caplog):
+    caplog.set_level("INFO")
+    run("method.name=dividemix", "trainer.max_epochs=1", "method.lambda_u=3", "output_dir=told")
+    assert "Preset:" not in caplog.text
+    run("method.name=dividemix", "trainer.max_epochs=1")
+    assert "Preset: method.lambda_u=25.0, since none is published" in caplog.text
+
+
 def test_a_limit_on_batches_trains_both_networks():
     run("method.name=dividemix", "trainer.limit_train_batches=2", "trainer.max_epochs=1")
     state = state_of("run")
