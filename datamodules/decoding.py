@@ -10,6 +10,8 @@ import numpy as np
 from PIL import Image, ImageOps
 from pillow_heif import register_heif_opener
 
+from datamodules.retargeting import retarget
+
 MAX_PIXELS = 80_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
 # These decode to 8 bits a channel. Any other file may be deeper.
@@ -27,12 +29,13 @@ SHALLOW_SUFFIXES = (
 )
 # How many files' headers are read to learn whether a set has deep ones.
 SAMPLED = 500
+FITS: dict[str, Any] = {"squeeze": retarget, "stretch": Image.Image.resize, "crop": ImageOps.fit}
 register_heif_opener(thumbnails=False)
 
 
 @dataclass(frozen=True)
 class Decoding:
-    """`fit` is `stretch`, which keeps the whole picture, or `crop`, which keeps its centre.
+    """`fit` is one of `FITS`. `crop` keeps the picture's centre, and the others all of it.
 
     `bits` is how many bits the files that are deeper than 8 really use.
     """
@@ -108,7 +111,7 @@ def decode(
         # What lies under transparent pixels is arbitrary, so show white as a viewer does.
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    resize: Any = ImageOps.fit if decoding.fit == "crop" else Image.Image.resize
+    resize = FITS[decoding.fit]
     return np.asarray(resize(image.convert("RGB"), (width, height), Image.Resampling.BILINEAR))
 
 

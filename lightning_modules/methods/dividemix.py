@@ -51,9 +51,12 @@ def lambda_u(problem: Problem) -> Because:
     if listed := LAMBDA_U.get(problem.data, {}).get(kind):
         rate = nearest_rate(problem, listed)
         return Because(listed[rate], f"published for {problem.data} with {rate:.0%} {kind} noise")
-    if problem.version == 1 and problem.classes <= 20:
-        return Because(0, "as when this run began")
-    return Because(25, "since none is published for this data and noise; see docs/results.md")
+    # No value is published here, so these come from benchmarks/lambda_u.yaml.
+    if problem.classes > 20:
+        return Because(25, "the least that is published for many classes")
+    if problem.data in ("digits", "mnist") and problem.version > 1:
+        return Because(25, "measured on small sets of numerals")
+    return Because(0, "measured on a small set of photos with human noise; also try 25")
 
 
 def warmup_epochs(problem: Problem) -> int:

@@ -25,7 +25,7 @@ def data_choices(draft: Config) -> Settings:
     if draft.version > 1 and preset.summary is None:
         chosen |= {
             "data.validation": OWN_VALIDATION,
-            "data.fit": "stretch" if preset.has_layout else None,
+            "data.fit": "squeeze" if preset.has_layout else None,
         }
     return chosen
 

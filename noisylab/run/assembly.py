@@ -55,7 +55,7 @@ def create_network(
 def deployable(config: Config, dataset: Dataset, networks: Iterable[nn.Module]) -> TrainedModel:
     _, *size, channels = dataset.train.images.shape
     # Files that a model of arrays is later asked about are shown to it whole.
-    decoding = dataset.decoding or Decoding("crop" if config.version == 1 else "stretch")
+    decoding = dataset.decoding or Decoding("crop" if config.version == 1 else "squeeze")
     return TrainedModel(
         list(networks),
         config.model,

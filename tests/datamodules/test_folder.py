@@ -14,10 +14,11 @@ from helpers import photo, photo_folder
 from PIL import Image
 
 from datamodules import decoding
-from datamodules.decoding import decode
+from datamodules.decoding import Decoding, decode
 from datamodules.errors import DataError
 from datamodules.images import ImageFiles
 from datamodules.loaders import frame_for
+from datamodules.retargeting import band_edges
 from datamodules.sources import arrays, folder
 
 GREY = np.add.outer(np.arange(24) * 6, np.arange(32) * 3).astype(np.uint8)
@@ -184,10 +185,31 @@ def test_the_whole_picture_is_seen():
     root, wide = photo_folder("set", each=1), np.zeros((40, 160), np.uint8)
     wide[:, :4] = 255
     Image.fromarray(wide).save(root / "blue/0-000.png")
-    for fit, seen in (("stretch", True), ("crop", False)):
+    for fit, seen in (("squeeze", True), ("stretch", True), ("crop", False)):
         data = folder.load(root, side=80, fit=fit)
         images = torch.from_numpy(data.train.images).permute(0, 3, 1, 2)
         assert (frame_for(70, data.decoding)(images)[0].max() > 200) == seen
+
+
+@pytest.mark.parametrize("turn", range(4))
+def test_a_subject_beside_a_plain_wall_keeps_most_of_the_square(turn):
+    picture = np.zeros((64, 192, 3), np.uint8)
+    picture[:, :64] = (
+        np.random.default_rng(0).integers(100, 256, (16, 16, 3)).repeat(4, 0).repeat(4, 1)
+    )
+    Image.fromarray(np.rot90(picture, turn)).save("wall.png")
+    squeezed = np.rot90(decode(Path("wall.png"), 50, 50, Decoding("squeeze")), -turn)
+    assert squeezed[:, :42].min() > 50 and not squeezed[:, -1].any()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_squeezing_keeps_every_part_in_order(seed):
+    draws = np.random.default_rng(seed)
+    detail = draws.random(32) ** draws.integers(1, 30) * (seed > 0)
+    squeeze = draws.uniform(1.1, 50)
+    edges = band_edges(detail, squeeze, 64)
+    assert (edges[0], edges[-1]) == (0, pytest.approx(1))
+    assert np.diff(edges).min() >= 1 / squeeze / 64 - 1e-6  # Nothing is magnified.
 
 
 def write_48_bit_png(path, values):

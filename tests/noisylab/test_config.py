@@ -24,7 +24,7 @@ def resolved(config, *overrides):
         ("noise.rate=0.3", (0, 0.5, 10, False, 1)),
         ("noise.rate=0.9", (50, 0.6, 10, False, 5)),
         ("noise.kind=asymmetric", (0, 0.5, 10, True, 1)),
-        ("noise.kind=human", (25, 0.5, 10, True, 1)),
+        ("noise.kind=human", (0, 0.5, 10, True, 1)),
         ("data.name=cifar100 noise.rate=0.2", (25, 0.5, 30, False, 1)),
         ("data.name=cifar100 noise.kind=asymmetric", (150, 0.5, 30, True, 1)),
         ("data.name=cifar100 noise.kind=instance", (25, 0.5, 30, True, 1)),

@@ -217,7 +217,7 @@ def test_a_run_says_which_preset_it_took(caplog):
     run("method.name=dividemix", "trainer.max_epochs=1", "method.lambda_u=3", "output_dir=told")
     assert "Preset:" not in caplog.text
     run("method.name=dividemix", "trainer.max_epochs=1")
-    assert "Preset: method.lambda_u=25.0, since none is published" in caplog.text
+    assert "Preset: method.lambda_u=25.0, measured on" in caplog.text
 
 
 def test_a_limit_on_batches_trains_both_networks():
