@@ -24,7 +24,7 @@ TESTS = (
     "waits and (sop or elr or teaching or jocor)",
     "waits and not (sop or elr or teaching or jocor)",
 )
-BENCHMARKS = ("starts", "epochs", "photos", "studies", "own_images", "augmentation")
+BENCHMARKS = ("starts", "standard", "robust", "photos", "studies", "own_images", "augmentation")
 TARGETS = "On an H100 the targets are 5.4 s for a DivideMix epoch and 0.85 s for a standard one."
 # The shortest runs that have a figure to stand beside: their overrides, and that Best / Last.
 RUNS = {

@@ -33,21 +33,29 @@ def train(scratch, *overrides, command=NOISYLAB, env=None):
 
 
 @cache
-def plain_epoch(data, method, *options):
-    command = sys.executable, "-m", "benchmarks.plain", method, data, "--epochs", 3 if GPU else 2
+def plain_epoch(data, epochs, method, *options):
+    command = (
+        sys.executable,
+        "-m",
+        "benchmarks.plain",
+        method,
+        data,
+        "--epochs",
+        3 if GPU else epochs,
+    )
     return median(json.loads(timed(*command, *options).output.splitlines()[-1])[1:])
 
 
-def epoch_row(scratch, title, data, overrides, plain=None, warmup=0):
+def epoch_row(scratch, title, data, overrides, plain=None, warmup=0, on_cpu=2):
     """The median epoch after the first of its phase. A run's start and ending are not in it."""
-    epochs = warmup + (6 if GPU else 2)
+    epochs = warmup + (6 if GPU else on_cpu)
     source = ("data.name=folder", "data.holdout=0") if data.is_dir() else ("data.name=arrays",)
     source += "data.validation=0", "data.mirror=true"
     overrides = *source, f"data.root={data}", f"trainer.max_epochs={epochs}", *overrides.split()
     timing, result = train(scratch, *overrides, command=HALF_SPLIT)
     ours, beside = median(result["epoch_seconds"][warmup + 1 :]), ("", "")
     if plain:
-        theirs = plain_epoch(data, *plain)
+        theirs = plain_epoch(data, on_cpu, *plain)
         beside = f"{theirs:.2f}", f"{theirs / ours:.1f}×"
     line(
         title,
@@ -58,7 +66,7 @@ def epoch_row(scratch, title, data, overrides, plain=None, warmup=0):
     )
 
 
-def epochs(scratch):
+def standard(scratch):
     header("An epoch", "Seconds", "Plain PyTorch", "Speed-up", "GiB", "GPU GiB")
     count = 50_000 if GPU else 2048
     data = write_arrays(scratch / "standard.npz", count, count // 5)
@@ -68,12 +76,17 @@ def epochs(scratch):
         data,
         "augment=[crop,autoaugment]",
         ["standard"],
+        on_cpu=6,
     )
     if not GPU:
         # As on a processor without bfloat16, where the plain baseline is what it is here.
         own = "augment=[crop,autoaugment] trainer.precision=32-true"
-        epoch_row(scratch, "The same in float32", data, own, ["standard"])
-    epoch_row(scratch, "Standard, crop + AugMix", data, "augment=[crop,augmix]")
+        epoch_row(scratch, "The same in float32", data, own, ["standard"], on_cpu=6)
+    epoch_row(scratch, "Standard, crop + AugMix", data, "augment=[crop,augmix]", on_cpu=6)
+
+
+def robust(scratch):
+    header("An epoch", "Seconds", "Plain PyTorch", "Speed-up", "GiB", "GPU GiB")
     count = 50_000 if GPU else 256
     data = write_arrays(scratch / "robust.npz", count, max(100, count // 5), classes=100)
     headline = "--config dividemix_cutmix_autoaug.yaml method.warmup_epochs=1"
@@ -212,7 +225,9 @@ def scaling(scratch):
         command_row(f"Audit of {count:,} 32-px images", timed(*NOISYLAB, "audit", data, *options))
 
 
-PARTS = {part.__name__: part for part in (starts, epochs, photos, studies, own_images, scaling)}
+PARTS = {
+    part.__name__: part for part in (starts, standard, robust, photos, studies, own_images, scaling)
+}
 PARTS["host"] = lambda scratch: print(timed(sys.executable, "-m", "benchmarks.host").output)
 PARTS["augmentation"] = lambda scratch: augmentation.main()
 

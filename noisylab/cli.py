@@ -1,5 +1,6 @@
 """The command line."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -45,6 +46,8 @@ for command in (
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a name's letters.
     try:
         with logging_to(ToConsole()), stopping_on_signals():
             app(arguments, prog_name="noisylab")

@@ -139,9 +139,8 @@ def test_cuda_graphs_equal_eager_steps(method, monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
 @pytest.mark.parametrize("method", VARIED)
-def test_the_fast_path_learns_as_the_eager_one_does(method, precision):
+def test_the_fast_path_learns_as_the_eager_one_does(method):
     on_gpu = (
         *settings(method),
         "trainer.accelerator=gpu",
@@ -149,11 +148,12 @@ def test_the_fast_path_learns_as_the_eager_one_does(method, precision):
         "trainer.max_epochs=20",
     )
     eager = run(*on_gpu, "accelerate=false", "output_dir=eager")
-    fast = run(*on_gpu, f"trainer.precision={precision}", "output_dir=fast")
-    assert fast["hardware"]["step"].startswith("compiled, in a CUDA graph")
-    assert fast["last_acc"] == pytest.approx(eager["last_acc"], abs=3)
-    first = [float(rows_of(f"{name}/metrics.csv")[0]["loss"]) for name in ("eager", "fast")]
-    assert first[1] == pytest.approx(first[0], rel=0.03)
+    for precision in ("bf16-mixed", "16-mixed"):
+        fast = run(*on_gpu, f"trainer.precision={precision}", f"output_dir={precision}")
+        assert fast["hardware"]["step"].startswith("compiled, in a CUDA graph")
+        assert fast["last_acc"] == pytest.approx(eager["last_acc"], abs=3)
+        first = [float(rows_of(f"{name}/metrics.csv")[0]["loss"]) for name in ("eager", precision)]
+        assert first[1] == pytest.approx(first[0], rel=0.03)
 
 
 @pytest.mark.gpu
