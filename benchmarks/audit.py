@@ -102,7 +102,7 @@ def imbalanced(flowers, scratch):
     return scratch / "imbalanced.csv"
 
 
-def main(flowers: Path, root: Path, seed: int = 7, repeats: int = 5):
+def main(flowers: Path, root: Path, seed: int = 7, repeats: int = 5, fit: str = "squeeze"):
     """FLOWERS holds class folders of photos; ROOT holds MNIST, CIFAR-10 and CIFAR-10N."""
     console.quiet = True
     header(
@@ -124,10 +124,14 @@ def main(flowers: Path, root: Path, seed: int = 7, repeats: int = 5):
             ("Flowers", flowers, (0.2, 0.4)),
             ("Flowers, 10:1", imbalanced(flowers, scratch), (0.2,)),
         ):
-            report(title, [compare(path, [], scratch)])
+            report(title, [compare(path, [f"data.fit={fit}"], scratch)])
             for rate in rates:
                 report(
-                    title, [compare(path, noise(rate, seed + n), scratch) for n in range(repeats)]
+                    title,
+                    [
+                        compare(path, [f"data.fit={fit}", *noise(rate, seed + n)], scratch)
+                        for n in range(repeats)
+                    ],
                 )
         report(
             "MNIST", [compare(*subset(root, "mnist", scratch, seed, *noise(0.2, seed)), scratch)]

@@ -1,6 +1,5 @@
 """A table's entries. Only repeats of one experiment are averaged, and departures are marked."""
 
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +8,12 @@ from functools import cached_property
 from noisylab.config.loading import Settings
 from noisylab.config.recipe import differences, digest
 from noisylab.study.runs import LOOSE, Run
-from noisylab.study.statistics import Difference, Score, student, within_sampling_error
+from noisylab.study.statistics import (
+    Difference,
+    Score,
+    least_significant_difference,
+    sampling_error,
+)
 
 FIGURES = ("best", "last", "selected")
 LEADS, CLOSE = "leads", "close"
@@ -84,15 +88,13 @@ class Entry:
         scores = (Score.of([curve[epoch] for curve in curves]) for epoch in epochs)
         return [(e, own.mean, own.deviation or 0) for e, own in zip(epochs, scores, strict=True)]
 
+    def by_seed(self, figure: str) -> dict[tuple[object, ...], float]:
+        keys = ((run.seeds, run.identity["labels_fingerprint"]) for run in self.runs)
+        return {key: run.figure(figure) or 0 for key, run in zip(keys, self.runs, strict=True)}
+
     def minus(self, other: "Entry", figure: str) -> Difference | None:
         """Over the seeds on which both met the very same labels."""
-        ours, theirs = (
-            {
-                (run.seeds, run.identity["labels_fingerprint"]): run.figure(figure) or 0
-                for run in own.runs
-            }
-            for own in (self, other)
-        )
+        ours, theirs = self.by_seed(figure), other.by_seed(figure)
         paired = [value - theirs[seed] for seed, value in ours.items() if seed in theirs]
         return Difference.of(paired) if paired else None
 
@@ -190,16 +192,15 @@ def entries_of(runs: list[Run]) -> list[Entry]:
     return sorted(entries, key=lambda entry: (not entry.complete, len(entry.departures)))
 
 
-def is_close(entry: Entry, leader: Entry, figure: str) -> bool:
-    """Whether the gap to the leader is within its 95% interval."""
-    gap, ours, theirs = entry.minus(leader, figure), entry.scores[figure], leader.scores[figure]
-    if gap is not None and gap.high is not None:
-        return gap.high >= 0
-    if ours.deviation is not None and theirs.deviation is not None:
-        error = math.hypot(ours.deviation, theirs.deviation) / math.sqrt(len(entry.runs))
-        return theirs.mean - ours.mean <= student(len(entry.runs) - 1) * error
-    images = (entry.first.result or {}).get("test_samples")
-    return bool(images) and within_sampling_error(ours.mean, theirs.mean, images or 1)
+def uncertainty(rivals: Sequence[Entry], figure: str) -> float:
+    """The largest gap between two of a column's means that chance explains, at 95%."""
+    by_seed = [entry.by_seed(figure) for entry in rivals]
+    if len(by_seed[0]) > 1:
+        paired = all(own.keys() == by_seed[0].keys() for own in by_seed)
+        rows = [[own[seed] for seed in sorted(own)] for own in by_seed]
+        return least_significant_difference(rows, paired)
+    images = (rivals[0].first.result or {}).get("test_samples")
+    return sampling_error(max(own.scores[figure].mean for own in rivals), images) if images else 0
 
 
 def rivals_among(column: Sequence[Entry], planned_seeds: int) -> list[Entry]:
@@ -223,9 +224,8 @@ def rivals_among(column: Sequence[Entry], planned_seeds: int) -> list[Entry]:
 def mark_leaders(rivals: Sequence[Entry]) -> None:
     for figure in FIGURES:
         if rivals and all(figure in entry.scores for entry in rivals):
-            leader = max(rivals, key=lambda entry: entry.scores[figure].mean)
+            top = max(entry.scores[figure].mean for entry in rivals)
+            within = uncertainty(rivals, figure)
             for entry in rivals:
-                if entry.scores[figure].mean == leader.scores[figure].mean:
-                    entry.standing[figure] = LEADS
-                elif is_close(entry, leader, figure):
-                    entry.standing[figure] = CLOSE
+                if (gap := top - entry.scores[figure].mean) <= within:
+                    entry.standing[figure] = CLOSE if gap else LEADS

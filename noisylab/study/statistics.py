@@ -50,7 +50,20 @@ class Difference(NamedTuple):
         return f"{self.mean:+.2f}{interval}"
 
 
-def within_sampling_error(first: float, second: float, images: int) -> bool:
-    """For single runs, whose only known uncertainty is the size of the test set."""
-    variance = sum(accuracy * (100 - accuracy) for accuracy in (first, second)) / images
-    return abs(first - second) <= NORMAL * math.sqrt(variance)
+def least_significant_difference(rows: Sequence[Sequence[float]], paired: bool) -> float:
+    """Fisher's, from rows of one value a seed. If `paired`, a seed's own effect is no error.
+
+    All rows share one estimate of the error. Two or three seeds of one pair give so poor a one that
+    a far worse row could pass for a tie.
+    """
+    seeds = len(rows[0])
+    residuals = [[value - math.fsum(row) / seeds for value in row] for row in rows]
+    shared = [math.fsum(own) / len(rows) * paired for own in zip(*residuals, strict=True)]
+    squares = math.fsum((a - b) ** 2 for row in residuals for a, b in zip(row, shared, strict=True))
+    freedom = (len(rows) - paired) * (seeds - 1)
+    return student(freedom) * math.sqrt(2 * squares / freedom / seeds)
+
+
+def sampling_error(accuracy: float, images: int) -> float:
+    """Of a gap between single runs, whose only known uncertainty is the size of the test set."""
+    return NORMAL * math.sqrt(2 * accuracy * (100 - accuracy) / images)

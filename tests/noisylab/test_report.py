@@ -13,7 +13,7 @@ from noisylab.config.loading import load
 from noisylab.config.resolving import resolve
 from noisylab.config.yaml_text import to_yaml
 from noisylab.study.cells import expand, write_plan
-from noisylab.study.statistics import Difference
+from noisylab.study.statistics import Difference, least_significant_difference
 
 HOSTILE = "=1+1 <script>alert(1)</script> 50% & a_b | \\x {é} $\\frac$ 猫"
 
@@ -191,6 +191,12 @@ def test_intervals_are_those_of_students_t(count):
     values = np.random.default_rng(count).normal(size=count)
     expected = stats.ttest_1samp(values, 0).confidence_interval()
     assert Difference.of(values.tolist())[1:3] == pytest.approx(expected, abs=2e-3)
+    rows = [values.tolist(), (values**2).tolist()]
+    for paired, test in ((True, stats.ttest_rel), (False, stats.ttest_ind)):
+        low, high = test(*rows).confidence_interval()
+        assert least_significant_difference(rows, paired) == pytest.approx(
+            (high - low) / 2, rel=1e-3
+        )
 
 
 def test_cells_without_a_result_are_plain_to_see(cli, page):
