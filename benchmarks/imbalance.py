@@ -11,7 +11,7 @@ from noisylab.config.loading import load
 from noisylab.run.training import train
 
 RUN = "data.name=arrays model.name=small_cnn trainer.max_epochs=30 noise.rate=0.5 noise.seed=1"
-RUN += " data.validation=0"
+RUN += " data.validation=0 accelerate=false"
 
 
 def main(root: Path):

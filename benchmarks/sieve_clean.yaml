@@ -6,6 +6,7 @@ base:
   optimizer: {lr: 0.0354, schedule: cosine, nesterov: true, weight_decay: 7.0e-4}
   trainer.max_epochs: 30
   wandb.mode: disabled
+  accelerate: false
   augment: [crop, autoaugment, {cutmix: {probability: 0.7, per_sample: true}}]
 seeds: [1]
 rows:

@@ -1,12 +1,9 @@
-# Sieve beside DivideMix on problems that a CPU can run. DivideMix's epochs cost over three times as
-# much, so it gets a third as many, which leaves it a little more time, except on CIFAR-100, where
-# it keeps few labels: there, run it with trainer.max_epochs=18. Sieve's design was chosen on
-# seed 0 of the columns marked "tuned".
-base: {model.name: small_cnn, data.test_subset: 2000, wandb.mode: disabled}
+# Sieve on problems that a CPU can run, in plain float32. Its design was chosen on seed 0 of the
+# columns marked "tuned".
+base: {model.name: small_cnn, data.test_subset: 2000, wandb.mode: disabled, accelerate: false}
 seeds: [1]
 rows:
   Sieve: {extends: sieve.yaml, trainer.max_epochs: 30}
-  DivideMix: {method: {name: dividemix, warmup_epochs: 3}, trainer.max_epochs: 10}
 columns:
   CIFAR-10 50% (tuned): {data: {name: cifar10, subset: 8000}, noise.rate: 0.5}
   CIFAR-10 80% (tuned): {data: {name: cifar10, subset: 8000}, noise.rate: 0.8}
