@@ -104,11 +104,14 @@ def run(
     code, first = code_fingerprints(config), is_first_process(config)
     augmentations = augmentation_callbacks(config)
     with silenced(not first):
-        folder.check(config, data.fingerprints)
-        if config.on_code_change == "restart" and not first:
-            folder.wait_until_unedited(code)
-        elif first or config.on_code_change == "stop":
+        # An edit may have changed the presets too, which is no obstacle to starting afresh.
+        if config.on_code_change != "restart":
+            folder.check(config, data.fingerprints)
+        if first or config.on_code_change == "stop":
             handle_edits(config, folder, code)
+        elif config.on_code_change == "restart":
+            folder.wait_until_unedited(code)
+        folder.check(config, data.fingerprints)
         if result := folder.finished(config.trainer.max_epochs):
             log.info("This run has already finished.")
             report(result, folder)

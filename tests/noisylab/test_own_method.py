@@ -311,6 +311,7 @@ def test_own_data_noise_network_and_augmentation(cli):
     Path("package").mkdir()
     Path("package/mine.py").write_text(PLUGINS)
     own = "data.name=package/mine.py:stripes", "data.options={count: 50}", "data.subset=null"
+    own += ("data.validation=0",)
     own += "noise.kind=package.mine:first_few", "noise.options={count: 5}"
     own += "model.name=package/mine.py:linear", "augment=[{'package/mine.py:Dim': {by: 2}}]"
     result = run(*own, "model.options={bias: false}")
@@ -335,11 +336,12 @@ def test_an_edited_method_never_passes_for_the_old_one(cli):
     file.write_text(file.read_text() + "\n# A comment changes nothing.\n")
     assert "already finished" in cli(*command)[1]
 
-    file.write_text(file.read_text().replace("targets.amax(1)", "targets.amax(1) ** 2"))
+    file.write_text(file.read_text().replace("amax(1)", "amax(1) ** 2"))
     status, output = cli(*command)
     assert (
         status == 1 and "on_code_change=restart" in output and "on_code_change=continue" in output
     )
+    file.write_text(file.read_text().replace("0.9", "0.8"))  # This changes its settings too.
     assert "epoch 0" in cli(*command, "on_code_change=restart")[1]
     assert json_of("run.old1/run.json")["id"] == first != json_of("run/run.json")["id"]
 

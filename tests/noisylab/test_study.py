@@ -5,7 +5,7 @@ import numpy as np
 import optuna
 import pytest
 import yaml
-from helpers import json_of, random_dataset, rows_of
+from helpers import finish, json_of, random_dataset, rows_of, start, wait_for
 from sklearn.datasets import load_digits
 
 from lightning_modules.registry import METHODS
@@ -111,6 +111,18 @@ def test_a_grid_survives_a_failed_cell_and_finishes_the_rest_later(cli):
     status, output = cli("grid", "mine.yaml", "--cluster", "local")
     assert status == 0 and "3 done" in output and "failed:" not in output
     assert finished == {path: path.stat().st_mtime_ns for path in finished}
+
+
+def test_a_stopped_grid_saves_its_running_cell_and_reports_the_rest_as_missing(cli):
+    write_study(first={"trainer.max_epochs": 999}, second={})
+    program = "from noisylab.cli import main; main()"
+    process = start("-c", program, "grid", "mine.yaml", "--per-device", 1)
+    wait_for(lambda: any(Path("runs").rglob("metrics.csv")))
+    process.terminate()
+    output = finish(process, 143)
+    assert "Traceback" not in output and len(list(Path("runs").rglob("last.ckpt"))) == 1
+    assert cli("report", "runs", "--no-figures")[0] == 0
+    assert [row["state"] for row in rows_of("runs/report/report.csv")] == ["unfinished", "not run"]
 
 
 def test_search_is_blind_to_true_and_test_labels():
