@@ -8,7 +8,7 @@ from datamodules.discovery.names import WHOLE_NUMBER
 from datamodules.errors import DataError, first_few
 
 
-def unambiguous(listing: Listing, version: int) -> list[Entry]:
+def unambiguous(listing: Listing, version: int, to_train: bool) -> list[Entry]:
     """The entries without exact repeats, or an error that names every conflict."""
     problems: list[str] = []
     files: dict[tuple[str, str], Entry] = {}
@@ -37,7 +37,7 @@ def unambiguous(listing: Listing, version: int) -> list[Entry]:
         if spelt is not entry:
             how = "are the same number" if number else "differ only in case"
             problems.append(f"{entry.where}: {label!r} and {spelt.label!r} ({spelt.where}) {how}")
-        elif label not in trained:
+        elif to_train and label not in trained:
             problems.append(
                 f"{entry.where}: the {entry.split} class {label!r} has no training image"
             )

@@ -19,7 +19,8 @@ LIST_KEYS = ("sheet", "path_column", "label_column", "split_column", "image_fold
 NOT_LABELS = ("submission", "issues.", "skipped.", "samples.", "predictions")
 
 
-def list_images(root: Path, choices: Choices | None = None) -> Listing:
+def list_images(root: Path, choices: Choices | None = None, to_train: bool = True) -> Listing:
+    """`to_train` asks that every class has a training image."""
     choices = choices or Choices()
     if root.is_dir():
         files = files_under(root, sniff=choices.version > 1)
@@ -36,7 +37,9 @@ def list_images(root: Path, choices: Choices | None = None) -> Listing:
     else:
         raise DataError(f"{root} is neither a folder nor a list ({', '.join(TABLE_SUFFIXES)}).")
     # Sorted, so that neither the order of rows nor the file system changes a result.
-    entries = sorted(unambiguous(listing, choices.version), key=lambda entry: composed(entry.path))
+    entries = sorted(
+        unambiguous(listing, choices.version, to_train), key=lambda entry: composed(entry.path)
+    )
     named = {entry.path for entry in entries} | {key.split(" (")[0] for key in listing.skipped}
     unused = dict.fromkeys(files.images, "it is in no list") | files.others
     unused = {

@@ -38,7 +38,9 @@ KEYS = ("root", "max_skipped", *LAYOUT_KEYS)
 def labelled_files(
     path: Path, data: Data, model: TrainedModel
 ) -> tuple[list[str], dict[str, Split], dict[str, str]]:
-    listing = list_images(path, Choices(**data.model_dump(include=set(LAYOUT_KEYS))))
+    listing = list_images(
+        path, Choices(**data.model_dump(include=set(LAYOUT_KEYS))), to_train=False
+    )
     log.info("Read as %s.", listing.layout)
     classes, splits = sorted({entry.label for entry in listing.entries}), {}
     numbers = {name: number for number, name in enumerate(classes)}

@@ -45,17 +45,20 @@ def is_first_process(config: Config) -> bool:
     return alone or rank_zero_only.rank == 0  # type: ignore[attr-defined]
 
 
-def create_extra(entry: Entry, folder: Path | None) -> Any:
+def create_extra(entry: Entry, kind: type, folder: Path) -> Any:
     """A callback or a logger that the config names. Ours write to a folder of their name."""
     name, parameters = parts(entry)
     if name in LOGGERS:
         parameters = {"save_dir": folder, "name": name, "version": ""} | parameters
     try:
-        return plugins.load(name, LOGGERS)(**parameters)
+        extra = plugins.load(name, LOGGERS)(**parameters)
     except ModuleNotFoundError as error:
         raise UserError(f"{name} needs a package that is not installed: {error}") from error
     except (TypeError, MisconfigurationException) as error:
         raise UserError(f"{name} cannot be created with {parameters}: {error}") from error
+    if not isinstance(extra, kind):
+        raise UserError(f"{name} is not a Lightning {kind.__name__}.")
+    return extra
 
 
 def create_trainer(
@@ -78,8 +81,11 @@ def create_trainer(
     if cuda and torch.cuda.is_available():
         check_gpus()
     if folder is not None:
-        callbacks = [*(create_extra(entry, folder) for entry in options.callbacks), *callbacks]
-        loggers = [*(create_extra(entry, folder) for entry in options.loggers), *loggers]
+        callbacks = [
+            *(create_extra(entry, Callback, folder) for entry in options.callbacks),
+            *callbacks,
+        ]
+        loggers = [*(create_extra(entry, Logger, folder) for entry in options.loggers), *loggers]
     try:
         return Trainer(
             **options.model_dump(include=PASSED_ON),

@@ -145,6 +145,7 @@ def test_files_as_people_write_them():
         ("data.label_column=x", "has no effect on digits"),
         ("data.resident_gib=9", "has no effect on digits"),
         ("trainer.patience=3", "needs validation images"),
+        ("trainer.callbacks=[builtins:dict]", "is not a Lightning Callback"),
         ("seed", "not an override"),
         ("--config gone.yaml", "does not exist"),
     ],

@@ -115,6 +115,8 @@ def test_evaluate_gives_the_metrics_of_the_run_and_of_other_data(cli):
     assert cli("evaluate", "run", "set", "--output", "sevens")[0] == 0
     expected = float(rows_of("run/classes.csv")[7]["accuracy"])
     assert json_of("sevens/evaluation.json")["accuracy"] == pytest.approx(expected, abs=2.5)
+    Path("list.csv").write_text("path,label,split\nset/7/0.png,7,test")
+    assert "(% of 1 images)" in cli("evaluate", "run", "list.csv")[1]
     Path("set/7").rename("set/seven")
     assert "does not know" in cli("evaluate", "run", "set")[1]
     assert "holds a run's own" in cli("evaluate", "run", "digits", "--output", "run")[1]
