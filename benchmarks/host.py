@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from pytorch_lightning import Callback
+from torch import Tensor
 
 from benchmarks.common import header, line, write_arrays
 from lightning_modules import loop
@@ -37,7 +38,9 @@ def main():
     # A graph that does nothing, with its guards, but with nothing to verify.
     graph.capture = lambda work, device: (lambda: None, work())
     engine.verify = lambda *_, **__: None
-    guards.Guard.host_state = lambda _: {}
+    # The guards take a scalar on the host by its value, and here the host plays the device.
+    usual = guards.fingerprint
+    guards.fingerprint = lambda own: own.data_ptr() if isinstance(own, Tensor) else usual(own)
     loop.Engine = lambda *given, graphs: engine.Engine(*given, graphs=True)
     header("Method", "Host milliseconds a step")
     with tempfile.TemporaryDirectory() as scratch:
