@@ -15,6 +15,7 @@ from torch.nn.functional import cross_entropy
 
 from datamodules.batch import generator
 from lightning_modules.distributed import from_first
+from lightning_modules.ghost_norm import view_by_view
 from lightning_modules.losses import negative_entropy, prior_penalty, sharpen
 from lightning_modules.method import Batch, Method, MethodOptions, Pass, Problem, Verdict
 from lightning_modules.options import Because, Entry, OptionError, SampleCount, Share
@@ -164,8 +165,11 @@ class DivideMix(Method):
 
         # The first two views give the targets, and the last two are trained on.
         has_unlabelled, both = batch.unlabelled.shape[1] > 0, self.options.train_unlabelled
-        guessed = [self.co_guess(batch.unlabelled)] if has_unlabelled else []
-        refined = self.co_refine(batch)
+        # The network is in train mode, so each view has batch statistics of its own.
+        views = [*batch.unlabelled[: 2 * has_unlabelled], *batch.views[:2]]
+        own = [logits.softmax(1) for logits in view_by_view(self.network, views)]
+        guessed = [self.co_guess(own[0] + own[1], batch.unlabelled)] if has_unlabelled else []
+        refined = self.co_refine((own[-2] + own[-1]) / 2, batch)
         images, targets = self.mixed(
             batch,
             torch.cat([*batch.views[-2:], *batch.unlabelled[-2:]]),
@@ -183,17 +187,12 @@ class DivideMix(Method):
         return {"loss": loss, "loss_x": loss_x, "loss_u": loss_u, "loss_prior": loss_prior}
 
     @torch.no_grad()
-    def co_guess(self, views: Tensor) -> Tensor:
-        # The network is in train mode, so each view needs a pass, and batch statistics, of its own.
-        own = self.network(views[0]).softmax(1) + self.network(views[1]).softmax(1)
+    def co_guess(self, own: Tensor, views: Tensor) -> Tensor:
         other = self.peer(views[:2].flatten(0, 1)).softmax(1).unflatten(0, (2, -1)).sum(0)
         return sharpen((own + other) / 4, self.options.temperature)
 
     @torch.no_grad()
-    def co_refine(self, batch: Batch) -> Tensor:
-        own = (
-            self.network(batch.views[0]).softmax(1) + self.network(batch.views[1]).softmax(1)
-        ) / 2
+    def co_refine(self, own: Tensor, batch: Batch) -> Tensor:
         clean = self.peer_clean_probability[batch.indices, None]
         return sharpen(torch.lerp(own, self.one_hot(batch.labels), clean), self.options.temperature)
 
