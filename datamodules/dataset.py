@@ -7,17 +7,23 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.decoding import Decoding
+from datamodules.discovery.listing import Listed
 from datamodules.images import ImageFiles, PackedPaths
 
 
 @dataclass(frozen=True)
 class Split:
-    """`images` is uint8 NHWC in memory, or files to stream. `ids` are rows in the source."""
+    """`images` is uint8 NHWC in memory, or files to stream. `ids` are rows in the source.
+
+    Samples that share a number in `groups` (a patient, a video) or in `copies` are not independent.
+    """
 
     images: np.ndarray | ImageFiles
     labels: np.ndarray
     ids: np.ndarray
     paths: PackedPaths | None = None
+    groups: np.ndarray | None = None
+    copies: np.ndarray | None = None
 
     @classmethod
     def of(cls, images: np.ndarray | ImageFiles, labels: np.ndarray) -> "Split":
@@ -33,7 +39,8 @@ class Split:
             paths: PackedPaths | None = images.paths
         else:
             paths = None if self.paths is None else self.paths.take(rows)
-        return Split(images, self.labels[rows], self.ids[rows], paths)
+        groups, copies = (None if own is None else own[rows] for own in (self.groups, self.copies))
+        return Split(images, self.labels[rows], self.ids[rows], paths, groups, copies)
 
     def sample(self, size: int, generator: np.random.Generator) -> "Split":
         return self.take(np.sort(generator.permutation(len(self))[:size]))
@@ -76,6 +83,7 @@ class Dataset:
     skipped: dict[str, str] = field(default_factory=dict)  # path or line: why it was left out
     ignored: dict[str, str] = field(default_factory=dict)  # files that are no part of the data
     stamp: str = ""  # changes when files that are not held in memory change
+    listed: list[Listed | None] | None = None  # by id, for an audit: each sample's row of its list
     source_size: int = 0  # training samples in the source, before any subset is taken
 
     def __post_init__(self) -> None:

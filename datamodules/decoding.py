@@ -1,5 +1,6 @@
 """One decoder for every path by which an image file enters the product."""
 
+import io
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ SHALLOW_SUFFIXES = (
 # How many files' headers are read to learn whether a set has deep ones.
 SAMPLED = 500
 FITS: dict[str, Any] = {"squeeze": retarget, "stretch": Image.Image.resize, "crop": ImageOps.fit}
+Source = Path | IO[bytes] | Image.Image
 register_heif_opener(thumbnails=False)
 
 
@@ -78,10 +80,17 @@ def low_bytes(source: Path | IO[bytes]) -> np.ndarray:
         return np.asarray(ImageOps.exif_transpose(file))
 
 
-def upright(
-    source: Path | IO[bytes], side: int | None = None
-) -> tuple[Image.Image, np.ndarray | None]:
+def as_file(image: Image.Image) -> IO[bytes]:
+    """Without loss, so that an open image takes a file's way and is left as it is."""
+    file = io.BytesIO()
+    ImageOps.exif_transpose(image).save(file, "PNG" if "transparency" in image.info else "TIFF")
+    return file
+
+
+def upright(source: Source, side: int | None = None) -> tuple[Image.Image, np.ndarray | None]:
     """The image, and its full values if they have more than 8 bits. `side` is the most needed."""
+    if isinstance(source, Image.Image):
+        source = as_file(source)
     with Image.open(source) as file:
         if file.width * file.height > MAX_PIXELS:
             raise ValueError(f"{file.width} × {file.height} is over {MAX_PIXELS:,} pixels")
@@ -95,24 +104,27 @@ def upright(
     return image, np.asarray(image).clip(0, 65535) if image.mode.startswith("I") else None
 
 
-def decode(
-    source: Path | IO[bytes], height: int, width: int, decoding: Decoding | None = None
-) -> np.ndarray:
-    """The upright image as 8-bit RGB of that size."""
-    decoding = decoding or Decoding()
-    image, deep = upright(source, max(height, width))
+def as_rgb(source: Source, side: int | None = None, bits: int = 16) -> Image.Image:
+    """The upright image in 8-bit RGB. `side` is the most needed."""
+    image, deep = upright(source, side)
     if deep is not None:
         # Pillow's own conversion clips 16-bit values at 255.
         alpha = image.getchannel("A") if image.mode == "RGBA" else None
-        image = Image.fromarray((deep >> (decoding.bits - 8)).clip(0, 255).astype(np.uint8))
+        image = Image.fromarray((deep >> (bits - 8)).clip(0, 255).astype(np.uint8))
         if alpha is not None:
             image.putalpha(alpha)
     if image.has_transparency_data:
         # What lies under transparent pixels is arbitrary, so show white as a viewer does.
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    resize = FITS[decoding.fit]
-    return np.asarray(resize(image.convert("RGB"), (width, height), Image.Resampling.BILINEAR))
+    return image.convert("RGB")
+
+
+def decode(source: Source, height: int, width: int, decoding: Decoding | None = None) -> np.ndarray:
+    """The upright image as 8-bit RGB of that size."""
+    decoding = decoding or Decoding()
+    image = as_rgb(source, max(height, width), decoding.bits)
+    return np.asarray(FITS[decoding.fit](image, (width, height), Image.Resampling.BILINEAR))
 
 
 def is_deep(path: Path) -> bool:

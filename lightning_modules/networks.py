@@ -24,18 +24,19 @@ class Classifier(nn.Module):
         mean: Sequence[float],
         std: Sequence[float],
         input_size: int | None = None,
+        interpolation: str = "bilinear",
     ) -> None:
         super().__init__()
         self.body = body.to(memory_format=torch.channels_last)
         self.register_buffer("mean", 255 * torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(std).view(-1, 1, 1))
-        self.input_size = input_size
+        self.input_size, self.interpolation = input_size, interpolation
         self.autocast: torch.dtype | None = None
 
     def forward(self, pixels: Tensor) -> Tensor:
         images = (pixels - self.mean) / self.std
         if self.input_size:
-            images = interpolate(images, self.input_size, mode="bilinear")
+            images = interpolate(images, self.input_size, mode=self.interpolation)
         images = images.contiguous(memory_format=torch.channels_last)
         if self.autocast is None:
             return self.body(images)

@@ -3,21 +3,22 @@
 import os
 from functools import cache
 
-from datamodules.discovery.listing import Entry, Listing
+from datamodules.discovery.listing import Choices, Entry, Listing
 from datamodules.discovery.names import WHOLE_NUMBER
 from datamodules.errors import DataError, first_few
 
 
-def unambiguous(listing: Listing, version: int, to_train: bool) -> list[Entry]:
+def unambiguous(listing: Listing, choices: Choices, to_train: bool) -> list[Entry]:
     """The entries without exact repeats, or an error that names every conflict."""
     problems: list[str] = []
-    files: dict[tuple[str, str], Entry] = {}
+    files: dict[tuple[str, ...], Entry] = {}
     labels: dict[str, Entry] = {}
     real_folder = cache(lambda directory: os.path.realpath(listing.folder / directory))
     for entry in listing.entries:
         directory, _, name = entry.path.rpartition("/")
         labels.setdefault(entry.label, entry)
-        first = files.setdefault((real_folder(directory), name), entry)
+        apart = (entry.label, entry.split) if choices.auditing else ()
+        first = files.setdefault((real_folder(directory), name, *apart), entry)
         if first.label != entry.label:
             problems.append(
                 f"{entry.where}: {entry.path} is {entry.label!r} here "
@@ -32,7 +33,7 @@ def unambiguous(listing: Listing, version: int, to_train: bool) -> list[Entry]:
     trained = {entry.label for entry in listing.entries if entry.split == "train"}
     spellings: dict[str | int, Entry] = {}
     for label, entry in labels.items():
-        number = version > 1 and WHOLE_NUMBER.fullmatch(label)
+        number = choices.version > 1 and WHOLE_NUMBER.fullmatch(label)
         spelt = spellings.setdefault(int(label) if number else label.casefold(), entry)
         if spelt is not entry:
             how = "are the same number" if number else "differ only in case"

@@ -1,4 +1,4 @@
-"""Which columns of a list hold the file, the label and the split."""
+"""Which columns of a list hold the file, the label, the split and the group."""
 
 import re
 from typing import NamedTuple
@@ -24,6 +24,7 @@ WITH_ZERO_FRACTION = re.compile(r"([-+]?[0-9]+)([.,]0+)?")
 class Labels(NamedTuple):
     values: list[str]  # empty for a row that has none
     source: str  # in words
+    columns: tuple[int, ...]
 
 
 def header_test(choices: Choices) -> IsHeader:
@@ -75,6 +76,12 @@ def splits_of(table: Table, choices: Choices) -> tuple[int | None, list[str | No
     return None, [None] * len(table.rows)
 
 
+def group_column(table: Table, choices: Choices) -> int | None:
+    if choices.group_column is not None:
+        return named_column(table, choices.group_column, "data.group_column")
+    return table.find("group") if choices.version > 1 else None
+
+
 def one_hot_labels(table: Table, columns: list[int]) -> Labels:
     values = []
     for line, row in zip(table.lines, table.rows, strict=True):
@@ -85,7 +92,7 @@ def one_hot_labels(table: Table, columns: list[int]) -> Labels:
                 "has one label. To learn one column as yes or no, name it as data.label_column."
             )
         values.append("".join(marked))
-    return Labels(values, f"the {len(columns)} one-hot columns")
+    return Labels(values, f"the {len(columns)} one-hot columns", tuple(columns))
 
 
 def label_column(table: Table, free: list[int], choices: Choices) -> int | list[int] | None:
@@ -114,6 +121,8 @@ def labels_of(table: Table, taken: set[int | None], choices: Choices) -> Labels 
     free = [
         n for n, name in enumerate(table.header) if name and n not in taken and any(table.column(n))
     ]
+    # Where no other column could hold the labels, the groups are the classes.
+    free = [n for n in free if n != group_column(table, choices)] or free
     column = label_column(table, free, choices)
     if not isinstance(column, int):
         return one_hot_labels(table, column) if column else None
@@ -130,4 +139,4 @@ def labels_of(table: Table, taken: set[int | None], choices: Choices) -> Labels 
         # Spreadsheets and pandas write a whole number as 1.0 once its column has had a gap.
         if all(map(WITH_ZERO_FRACTION.fullmatch, distinct)):
             values = [re.split("[.,]", value)[0] for value in values]
-    return Labels(values, repr(table.header[column]))
+    return Labels(values, repr(table.header[column]), (column,))

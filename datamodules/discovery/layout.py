@@ -14,7 +14,7 @@ from datamodules.discovery.names import composed, split_named
 from datamodules.errors import DataError
 from datamodules.tables import TABLE_SUFFIXES, read_tables
 
-LIST_KEYS = ("sheet", "path_column", "label_column", "split_column", "image_folder")
+LIST_KEYS = ("sheet", "path_column", "label_column", "split_column", "group_column", "image_folder")
 # Tables that name images and are not their labels: Kaggle's template, and noisylab's own output.
 NOT_LABELS = ("submission", "issues.", "skipped.", "samples.", "predictions")
 
@@ -38,7 +38,7 @@ def list_images(root: Path, choices: Choices | None = None, to_train: bool = Tru
         raise DataError(f"{root} is neither a folder nor a list ({', '.join(TABLE_SUFFIXES)}).")
     # Sorted, so that neither the order of rows nor the file system changes a result.
     entries = sorted(
-        unambiguous(listing, choices.version, to_train), key=lambda entry: composed(entry.path)
+        unambiguous(listing, choices, to_train), key=lambda entry: composed(entry.path)
     )
     named = {entry.path for entry in entries} | {key.split(" (")[0] for key in listing.skipped}
     unused = dict.fromkeys(files.images, "it is in no list") | files.others

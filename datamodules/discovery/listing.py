@@ -15,9 +15,26 @@ class Choices:
     path_column: str | None = None
     label_column: str | None = None
     split_column: str | None = None
+    group_column: str | None = None
     image_folder: str | None = None
     # A stored run of version 1 must be given the very files and labels that it began with.
     version: int = 2
+    # An audit reports the contradictions that would stop training.
+    auditing: bool = False
+
+
+class Columns(NamedTuple):
+    """A list's header, and the places in it that noisylab reads."""
+
+    names: tuple[str, ...]
+    path: int
+    labels: tuple[int, ...]  # several if they are one-hot
+    split: int | None
+
+
+class Listed(NamedTuple):
+    columns: Columns
+    cells: list[str]
 
 
 class Entry(NamedTuple):
@@ -25,6 +42,8 @@ class Entry(NamedTuple):
     label: str
     split: str
     where: str  # for messages
+    group: str = ""
+    listed: Listed | None = None
 
 
 @dataclass
@@ -38,4 +57,4 @@ class Listing:
     ignored: dict[str, str] = field(default_factory=dict)
 
 
-LAYOUT_KEYS = tuple(own.name for own in fields(Choices) if own.name != "version")
+LAYOUT_KEYS = tuple(own.name for own in fields(Choices) if own.default is None)

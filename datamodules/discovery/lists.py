@@ -2,8 +2,14 @@
 
 from pathlib import Path
 
-from datamodules.discovery.columns import header_test, labels_of, path_columns, splits_of
-from datamodules.discovery.listing import Choices, Entry, Listing
+from datamodules.discovery.columns import (
+    group_column,
+    header_test,
+    labels_of,
+    path_columns,
+    splits_of,
+)
+from datamodules.discovery.listing import Choices, Columns, Entry, Listed, Listing
 from datamodules.discovery.names import split_named
 from datamodules.discovery.paths import Finder
 from datamodules.errors import DataError
@@ -70,16 +76,20 @@ def read_list(table: Table, split: str | None, listing: Listing, choices: Choice
     if (labels := labels_of(table, {split_column, *path_columns(table, choices)}, choices)) is None:
         return None
     name = str(table) if start == "." or choices.image_folder else f"{start}/{table}"
-    rows = zip(table.lines, table.column(column), files, labels.values, splits, strict=True)
-    for line, cell, paths, label, own_split in rows:
-        where = f"{name}, line {line}"
+    columns = Columns(tuple(table.header), column, labels.columns, split_column)
+    if (group := group_column(table, choices)) in (*labels.columns, split_column):
+        group = None
+    rows = zip(table.lines, table.rows, files, labels.values, splits, strict=True)
+    for line, cells, paths, label, own_split in rows:
+        where, cell = f"{name}, line {line}", cells[column]
         if len(paths) > 1:
             raise DataError(
                 f"{where}: {cell} could be {paths[0]} or {paths[1]}. Choose the folder with "
                 "data.image_folder, or list whole paths."
             )
         if paths and label:
-            listing.entries.append(Entry(paths[0], label, own_split, where))
+            more = "" if group is None else cells[group], Listed(columns, cells)
+            listing.entries.append(Entry(paths[0], label, own_split, where, *more))
         elif label:
             listing.skipped[f"{cell} ({where})"] = (
                 f"the file is missing (paths start from {listing.folder / start})"
@@ -89,6 +99,7 @@ def read_list(table: Table, split: str | None, listing: Listing, choices: Choice
         else:
             listing.ignored[[*paths, cell][0]] = "it has no label"
     by_column = "" if split_column is None else f", splits in {table.header[split_column]!r}"
+    by_column += "" if group is None else f", groups in {table.header[group]!r}"
     named = f"{name} as {split}" if split else name
     return f"{named} (files in {table.header[column]!r}, labels in {labels.source}{by_column})"
 

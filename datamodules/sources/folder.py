@@ -1,6 +1,5 @@
 """A user's own images: decoded once if they fit in memory, streamed if not."""
 
-import json
 import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ import numpy as np
 import torch
 
 from datamodules.cache import cached
+from datamodules.content import file_contents, stamp_of
 from datamodules.dataset import Dataset, Split, fingerprint
 from datamodules.decoding import Decoding, bits_used, may_be_deep
 from datamodules.discovery.files import DEAD_LINK
@@ -41,15 +41,20 @@ def load(
         lost = first_few([f"{where}: {why}" for where, why in skipped.items()])
         raise DataError(f"Training needs at least two classes; {root} has {classes}.{lost}")
 
-    refuse_copies(listing, stats[:, 0].tolist())
+    if not choices.auditing:
+        refuse_copies(listing, stats[:, 0].tolist())
     stamp, paths = fingerprint(stats), PackedPaths(entry.path for entry in entries)
-    decoding = Decoding(fit, 16 if choices.version == 1 else bits_of(folder, paths, stamp))
+    decoding = Decoding(fit, 16 if choices.version == 1 else bits_of(folder, paths))
     numbers = {label: number for number, label in enumerate(classes)}
     files = ImageFiles(folder, paths, (side, side), decoding)
     whole = Split.of(files, np.array([numbers[entry.label] for entry in entries]))
+    if any(entry.group for entry in entries):
+        # An image with no group is one of its own.
+        groups = [entry.group or f"\0{row}" for row, entry in enumerate(entries)]
+        whole = replace(whole, groups=np.unique(groups, return_inverse=True)[1])
     usable = np.ones(len(entries), bool)
     if np.prod(files.shape) <= resident_gib * 2**30:
-        pixels, failures = decoded(files, stamp)
+        pixels, failures = decoded(files)
         if choices.version == 1:
             heic = (
                 row for row, path in enumerate(paths) if path.lower().endswith((".heic", ".heif"))
@@ -80,6 +85,7 @@ def load(
         skipped=skipped,
         ignored=listing.ignored,
         stamp=stamp,
+        listed=[entry.listed for entry in entries] if choices.auditing else None,
     )
 
 
@@ -101,29 +107,34 @@ def drop_missing(listing: Listing) -> np.ndarray:
     return np.array(stats)
 
 
-def bits_of(folder: Path, paths: PackedPaths, stamp: str) -> int:
+def bits_of(folder: Path, paths: PackedPaths) -> int:
     """One scale for the set: a scale for each image would erase how bright it is."""
-
-    def scan() -> dict[str, np.ndarray]:
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            return {"bits": np.array(max(pool.map(bits_used, candidates)) or 16)}
-
     if not (candidates := may_be_deep(folder, list(paths))):
         return 16
-    version = fingerprint(paths.text.numpy(), stamp.encode())
-    return int(cached(f"bits {folder.resolve()}", version, scan)["bits"])
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+
+        def scan(rows: np.ndarray) -> list[bytes]:
+            return [bytes([bits]) for bits in pool.map(bits_used, (candidates[n] for n in rows))]
+
+        found = cached("bits", [stamp_of(str(path.absolute())) for path in candidates], scan)
+        return max(own[0] for own in found if own) or 16
 
 
-def decoded(files: ImageFiles, stamp: str) -> tuple[np.ndarray, dict[int, str]]:
-    def decode_all() -> dict[str, np.ndarray]:
-        pixels, failures = files.read(np.arange(len(files)), torch.get_num_threads())
-        return {"pixels": pixels, "failures": np.array(json.dumps(sorted(failures.items())))}
+def decoded(files: ImageFiles) -> tuple[np.ndarray, dict[int, str]]:
+    pixels, failures = np.zeros(files.shape, np.uint8), {}
 
-    version = fingerprint(files.paths.text.numpy(), stamp.encode())
-    arrays = cached(
-        f"pixels {files.folder.resolve()} {files.size} {files.decoding}", version, decode_all
-    )
-    return arrays["pixels"], dict(json.loads(str(arrays["failures"])))
+    def decode_some(rows: np.ndarray) -> list[bytes | None]:
+        block, failed = files.read(rows, torch.get_num_threads())
+        failures.update(failed)
+        return [None if n in failed else own.tobytes() for n, own in zip(rows, block, strict=True)]
+
+    contents = file_contents(files.folder, list(files.paths))
+    for row, value in enumerate(
+        cached(f"pixels {files.size} {files.decoding}", contents, decode_some)
+    ):
+        if value is not None:
+            pixels[row] = np.frombuffer(value, np.uint8).reshape(files.shape[1:])
+    return pixels, dict(sorted(failures.items()))
 
 
 def refuse_copies(listing: Listing, sizes: list[int]) -> None:

@@ -28,6 +28,7 @@ ADDED_KEYS: Settings = {
     "data.validation": 0,
     "data.imbalance": 1,
     "noise.numbering": None,
+    "model.interpolation": "bilinear",
     "trainer.patience": None,
     "optimizer.name": "sgd",
     "optimizer.drop_factor": 10,

@@ -100,6 +100,7 @@ class Data(Section):
     path_column: str | None = None
     label_column: str | None = None
     split_column: str | None = None
+    group_column: str | None = None
     image_folder: str | None = None
     options: dict[str, Any] | None = None
 
@@ -123,6 +124,7 @@ class Model(Section):
     stem: Literal["imagenet", "cifar"] | None = None
     final_norm: bool | None = None
     input_size: Annotated[int, Field(ge=8, le=2048)] | None = None
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     options: dict[str, Any] | None = None
 
 

@@ -1,0 +1,20 @@
+"""Nearest neighbours by cosine, from an index, so that no step compares all pairs."""
+
+import numpy as np
+from usearch.index import Index
+
+
+def nearest(vectors: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` other rows for each row, nearest first. A row's own number fills any gap."""
+    rows, count = np.arange(len(vectors)), min(count, len(vectors) - 1)
+    if count < 1:
+        return np.empty((len(vectors), 0), int)
+    vectors = np.ascontiguousarray(vectors, np.float32)
+    index = Index(
+        ndim=vectors.shape[1], metric="cos", dtype="f32", expansion_add=48, expansion_search=48
+    )
+    index.add(rows, vectors, threads=1)  # Several threads would build another graph each time.
+    found = index.search(vectors, count + 1)
+    keys = np.where(np.arange(count + 1) < found.counts[:, None], found.keys, rows[:, None])
+    own_last = (keys == rows[:, None]).argsort(1, kind="stable")
+    return np.take_along_axis(keys, own_last, 1)[:, :count].astype(int)
