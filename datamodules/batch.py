@@ -59,6 +59,13 @@ class TrainingData(Protocol):
     num_classes: int
     batch_size: int
     given_labels: np.ndarray
+    # Where known, a number that a sample shares with its copies, and one with all related samples.
+    copies: np.ndarray | None
+    groups: np.ndarray | None
+
+    @property
+    def features(self) -> Tensor:
+        """For a `frozen` method: a row for each training sample, on the device."""
 
     @property
     def labels(self) -> Tensor:

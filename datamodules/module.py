@@ -13,6 +13,7 @@ from torch import Tensor
 from datamodules.batch import Batch, Pass, TrainingData, generator
 from datamodules.dataset import Dataset, Split
 from datamodules.errors import DataError
+from datamodules.holdout import units_of
 from datamodules.images import ImageFiles
 from datamodules.loaders import ScoringLoader, Shard, TrainLoader, Transform, frame_for
 from datamodules.stores import ResidentImages, Store, StreamedImages, check_skipped
@@ -142,6 +143,13 @@ class TrainingView:
         self._module = module
         self.num_classes, self.batch_size = module.num_classes, module.batch_size
         self.given_labels = module.given_labels
+        self.copies, self.groups = module.splits["train"].copies, units_of(module.splits["train"])
+
+    @property
+    def features(self) -> Tensor:
+        store = self._module.stores["train"]
+        assert isinstance(store, ResidentImages)
+        return store.images.flatten(1)
 
     @property
     def labels(self) -> Tensor:

@@ -45,7 +45,9 @@ def create_engine(method: Any) -> Engine:
         partial(call_hooks, trainer) if hooks else None,
     )
     fast = method.accelerate and method.device.type == "cuda"
-    compiler, autocast = cuda_compiler() if fast else None, AUTOCAST.get(trainer.precision)
+    # A head is trained before the compiler would be done with it.
+    compiler = cuda_compiler() if fast and not method.frozen else None
+    autocast = AUTOCAST.get(trainer.precision)
     engine = Engine(method, type(method).loss, update, autocast, compiler, graphs=fast)
     if fast and hooks:
         engine.fall_back(f"a graph cannot call {hooks[0]}", to_eager=True)

@@ -32,6 +32,8 @@ class Verdict(NamedTuple):
     suggested: Tensor
     threshold: float = 0.5
     transition: Tensor | None = None  # estimated: (true class, given label)
+    interval: tuple[float, float] | None = None  # of the estimated share of wrong labels
+    caution: str | None = None  # why that estimate cannot be trusted
 
 
 class Method(LightningModule):
@@ -50,6 +52,8 @@ class Method(LightningModule):
     has_consistency_loss: ClassVar[bool] = False
     # The mixer that joins `augment` if it names none.
     required_mixer: ClassVar[str | None] = None
+    # Whether its network is only the last layer, and its images the features of the frozen rest.
+    frozen: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -173,21 +177,22 @@ class Method(LightningModule):
         """Eval-mode logits, the same on every process. Call it on all of them."""
         networks = self.deployed if networks is None else networks
         modes = {part: part.training for network in networks for part in network.modules()}
-        shape = len(networks), self.data.size_of(split), self.num_classes
+        asked = np.arange(self.data.size_of(split)) if rows is None else np.unique(rows)
+        wanted = torch.from_numpy(asked).to(self.device)
+        shape = len(networks), len(wanted), self.num_classes
         logits = torch.zeros(shape, device=self.device)
         seen = torch.zeros(shape[1], device=self.device)
         self.loop.share_buffers()
         for network in networks:
             network.eval()
         for batch in self.data.scoring_batches(split, rows, view):
-            seen.index_fill_(0, batch.indices, 1)
+            places = torch.searchsorted(wanted, batch.indices)
+            seen.index_fill_(0, places, 1)
             for number, network in enumerate(networks):
-                logits[number].index_copy_(
-                    0, batch.indices, self.loop.engine.logits(network, batch)
-                )
+                logits[number].index_copy_(0, places, self.loop.engine.logits(network, batch))
         for part, training in modes.items():
             part.training = training
         if not summed(logits).isfinite().all():
             raise self.loop.diverged(f"the predictions for the {split} set")
         readable = summed(seen).nonzero()[:, 0]
-        return Predictions(readable, logits[:, readable])
+        return Predictions(wanted[readable], logits[:, readable])

@@ -45,6 +45,16 @@ class Classifier(nn.Module):
             return self.body(images).float()
 
 
+class Head(Classifier):
+    """A linear layer on a frozen network's features, which a batch holds in place of pixels."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__(nn.Linear(width, classes), [0.0], [1.0])
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.body(pixels.flatten(1))
+
+
 def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
 

@@ -13,6 +13,7 @@ METHODS = {
     "elr_plus": "lightning_modules.methods.elr_plus:ELRPlus",
     "sop": "lightning_modules.methods.sop:SOP",
     "sop_plus": "lightning_modules.methods.sop_plus:SOPPlus",
+    "probe": "lightning_modules.methods.probe:Probe",
 }
 DEFAULT_METHOD = next(iter(METHODS))
 # Each is `create(channels, classes, **options) -> nn.Module`, and is given the images' `size` if it

@@ -12,6 +12,8 @@ from noisylab.commands import (
     dashboard,
     demo,
     evaluate,
+    export,
+    folders,
     grid,
     predict,
     preview,
@@ -39,8 +41,10 @@ for command in (
     dashboard.dashboard,
     search.search,
     audit.audit,
+    folders.folders,
     predict.predict,
     evaluate.evaluate,
+    export.export,
 ):
     app.command()(command)
 

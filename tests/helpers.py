@@ -37,6 +37,8 @@ def run(*overrides, config=None, callbacks=()):
 def method_settings(method):
     """Overrides that take any method through its phases in a few epochs, mixing if it can."""
     kind = resolve_name(METHODS[method])
+    if kind.frozen:
+        return [f"method.name={method}", "model.name=small_cnn"]
     warms_up = "warmup_epochs" in kind.Options.model_fields
     mixes = kind.mixing.__func__ is not Method.mixing.__func__
     augment = "augment=[crop,cutmix,mixup]" if mixes else "augment=[crop]"

@@ -1,41 +1,21 @@
 """From a data set to its groups of copies."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from datamodules.cache import cached
 from datamodules.content import contents_of
-from datamodules.copies.matching import Link, links_between
+from datamodules.copies.links import Copies, Link, exact_links
+from datamodules.copies.matching import links_between
 from datamodules.copies.sketches import SIDE, SMALLEST_WITH_KEYPOINTS, picture_of, sketches_of
 from datamodules.dataset import Dataset, Split, fingerprint
 
 log = logging.getLogger(__name__)
 # Keypoints take 7 KiB an image, so larger sets go without, and their crops are not found.
 MOST_WITH_KEYPOINTS = 200_000
-
-
-class Copies(NamedTuple):
-    """Of the samples of some splits, one split after the other."""
-
-    contents: list[str]
-    links: list[Link]
-
-    @property
-    def groups(self) -> np.ndarray:
-        return connected(len(self.contents), self.links)
-
-
-def connected(count: int, links: Iterable[Sequence[int]]) -> np.ndarray:
-    """A number for each sample, which it shares with all that links lead to."""
-    ends = np.array([link[:2] for link in links], int).reshape(-1, 2).T
-    graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (count, count))
-    return connected_components(graph, directed=False)[1].astype(np.int64)
 
 
 class Pictures:
@@ -80,5 +60,4 @@ class Pictures:
             Link(firsts[first], firsts[second], bool(turned))
             for first, second, turned in np.frombuffer(found or b"", np.int64).reshape(-1, 3)
         ]
-        exact = enumerate(self.firsts[self.numbers].tolist())
-        return Copies(self.contents, links + [Link(a, b, False) for a, b in exact if a != b])
+        return Copies(self.contents, links + exact_links(self.contents))

@@ -5,7 +5,6 @@ are copies if their detail then agrees far better than that of the look-alikes a
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -14,6 +13,7 @@ from scipy.fft import dctn
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, normalize
 
+from datamodules.copies.links import Link
 from datamodules.copies.neighbours import nearest
 
 CROWD = 20  # An image's look-alikes are as near as the farthest of this many neighbours.
@@ -23,12 +23,6 @@ FEWEST_INLIERS = 12
 LEAST_OVERLAP = 0.4
 MOST_COLOUR_CHANGE = 0.15
 BLOCK = 512
-
-
-class Link(NamedTuple):
-    first: int
-    second: int
-    turned: bool  # One is a mirror image of the other, or is turned by more than 45 degrees.
 
 
 def orientations(images: Tensor) -> Tensor:

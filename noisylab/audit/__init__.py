@@ -1,1 +1,5 @@
-"""Finding the labels that are probably wrong, and reviewing them."""
+"""Finding wrong labels, copies and off-topic images, and reviewing them."""
+
+from noisylab.audit.api import audit
+
+__all__ = ["audit"]

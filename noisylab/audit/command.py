@@ -1,30 +1,46 @@
-"""`noisylab audit`: from a path to a model, a list of suspects and the page to review them on."""
+"""`noisylab audit`: from a path to a model, the findings, and the page to review them on."""
 
 import logging
 from dataclasses import replace
 from pathlib import Path
 
-import torch
+import numpy as np
 
-from noisylab.audit.choices import BACKBONE, SMALL_IMAGE_SIZE, choose_settings
-from noisylab.audit.features import audit_features
-from noisylab.audit.findings import ISSUES, REVIEW, SUMMARY, Findings
+from datamodules.copies.groups import Pictures
+from noisylab.audit.choices import SHARED_KEYS, data_at, data_of_run, only, probe_settings
+from noisylab.audit.findings import Findings
+from noisylab.audit.finetune import finetune
+from noisylab.audit.probing import judge_features, rows_of
+from noisylab.audit.quality import faults_of
 from noisylab.audit.review import write_review
-from noisylab.audit.trained import audit_run
+from noisylab.audit.reviewed import marks_in
+from noisylab.audit.summary import show, summary_of
+from noisylab.audit.trained import judge_by_run
 from noisylab.config.loading import Settings, merged
-from noisylab.config.recipe import recipe
-from noisylab.config.resolving import validated
-from noisylab.config.schema import Config, Model
+from noisylab.config.recipe import folder_hash, result_keys
+from noisylab.config.resolving import method_class, validated
+from noisylab.config.schema import Config
 from noisylab.errors import UserError
-from noisylab.models import load_model
-from noisylab.models.networks import pretrained_statistics
-from noisylab.models.predict import best_device
-from noisylab.output.formats import IDENTITY, MODEL, RESULT, SKIPPED
+from noisylab.models import TrainedModel
+from noisylab.output.files import write_csv, write_json
+from noisylab.output.formats import (
+    FORMAT_VERSION,
+    IDENTITY,
+    ISSUES,
+    MODEL,
+    RESULT,
+    REVIEW,
+    SKIPPED,
+    SUMMARY,
+)
 from noisylab.plugins import refuse_untrusted
+from noisylab.run.assembly import deployable
 from noisylab.run.code import plugins_in
-from noisylab.run.data import LARGEST_PADDED, Prepared, choices_of, describe
+from noisylab.run.data import Prepared, describe
+from noisylab.run.devices import device_of
+from noisylab.run.features.frozen import Frozen
 from noisylab.run.folder import RunFolder, locked
-from noisylab.run.training import load_in_default_folder, load_run, run
+from noisylab.run.training import RUNS, load_run
 
 log = logging.getLogger(__name__)
 
@@ -36,83 +52,90 @@ def claim(folder: Path) -> None:
         raise UserError(f"{folder} holds files of something else; choose another output_dir.")
 
 
-def with_backbone(config: Config, data: Prepared) -> Config:
-    """A run's config with the pretrained network that judges in its place."""
-    _, height, width, channels = data.dataset.train.images.shape
-    mean, std = pretrained_statistics(BACKBONE, channels)
-    model = Model(
-        name=BACKBONE,
-        pretrained=True,
-        input_size=SMALL_IMAGE_SIZE if min(height, width) <= LARGEST_PADDED else None,
-    )
-    section = config.data.model_copy(update={"mean": mean.tolist(), "std": std.tolist()})
-    return config.model_copy(update={"model": model, "data": section})
+def by_probe(config: Config, data: Prepared) -> tuple[Findings, TrainedModel]:
+    if not method_class(config.method.name).frozen:
+        raise UserError(
+            "An audit judges by the probe. Add --method finetune to train a method too."
+        )
+    describe(config, data)
+    frozen = Frozen(config, data, device_of(config))
+    dataset = frozen.data.dataset
+    pictures = Pictures(dataset, list(dataset.splits.values()))
+    copies = pictures.copies(np.vstack([rows_of(own) for own in frozen.features.splits.values()]))
+    faults = faults_of(pictures.sketches())[pictures.numbers]
+    verdicts, head, means = judge_features(config, dataset, frozen.features, copies)
+    model = deployable(config, dataset, [frozen.with_head(head)])
+    model.means = means
+    return Findings(dataset, verdicts, copies, faults, marks_in(config, dataset)), model
+
+
+def by_run(run: RunFolder, config: Config, data: Prepared) -> Findings | None:
+    skipped = dict(data.dataset.skipped)
+    if (verdicts := judge_by_run(run, data, device_of(config), skipped)) is None:
+        log.info("This run did not judge every label, so a pretrained network does.")
+        return None
+    describe(config, data)
+    dataset = replace(data.dataset, skipped=skipped)
+    pictures = Pictures(dataset, [part.split for part in verdicts.parts])
+    faults = faults_of(pictures.sketches())[pictures.numbers]
+    return Findings(dataset, verdicts, pictures.copies(), faults, marks_in(config, dataset))
+
+
+def write_findings(findings: Findings, config: Config, data: Prepared, folder: Path) -> None:
+    summary, table, dataset = summary_of(findings), findings.table(), findings.dataset
+    details = {"judge": config.method.name, "model": config.model.name, **data.fingerprints}
+    write_json(folder / SUMMARY, {"format_version": FORMAT_VERSION} | details | summary)
+    cells = table.astype(object).where(table.notna(), None).itertuples(index=False)
+    write_csv(folder / ISSUES, list(table.columns), cells)
+    write_csv(folder / SKIPPED, ("path", "reason"), (dataset.skipped | dataset.ignored).items())
+    write_review(findings, summary, folder)
+    show(findings, summary)
+    log.info("Review the suspects in %s; all verdicts are in %s.", folder / REVIEW, ISSUES)
 
 
 def run_audit(
-    path: Path, overrides: Settings, method: str = "auto", trust_code: bool = False
+    path: Path, overrides: Settings, with_finetuning: bool = False, trust_code: bool = False
 ) -> Findings:
     wanted = validated(overrides)
     if not wanted.trainer.one_device:
         raise UserError(
             "An audit runs on one device. Train on several, then audit the run's folder."
         )
-    device = torch.device("cpu") if wanted.trainer.accelerator == "cpu" else best_device()
-    finished, saved = RunFolder(path), RunFolder(path).settings()
-    if saved and not finished.versioned(RESULT):
+    run, saved = RunFolder(path), RunFolder(path).settings()
+    if saved and not run.versioned(RESULT):
         raise UserError(f"The run in {path} has not finished.")
     refuse_untrusted(plugins_in(saved or {}), path, trust_code)
-
-    def settings_under(version: int) -> Settings:
-        choices = replace(choices_of(wanted), version=version)
-        return merged(choose_settings(path, device.type == "cuda", choices), overrides)
-
-    if saved or wanted.output_dir:
-        own = (
-            merged(finished.with_data_found(saved), overrides)
-            if saved
-            else settings_under(wanted.version)
-        )
-        config, data = load_run(own)
-        folder = Path(wanted.output_dir or path / "audit").expanduser()
-    else:
-        config, data, folder = load_in_default_folder(
-            settings_under,
-            f"audit-{path.resolve().stem}",
-            lambda config, data: [recipe(config.settings()), data.fingerprints, method],
-        )
-    if saved:
-        finished.check(config, data.fingerprints)
+    # By the path and not by the data, so that the page stays where it was when photos are added.
+    identity = [str(path.resolve()), result_keys(overrides), with_finetuning]
+    usual = RUNS / f"audit-{path.resolve().stem}-{folder_hash(identity, FORMAT_VERSION)}"
+    folder = Path(wanted.output_dir or (path / "audit" if saved else usual)).expanduser()
     claim(folder)
 
+    source = data_at(path)
+    if saved:
+        saved = run.with_data_found(saved)
+        where = only(overrides, ("data.root", "noise.path", "trainer.accelerator"))
+        config, data = load_run(
+            merged(saved, {"trainer": {"devices": 1, "accelerator": "auto"}}, where), run
+        )
+        run.check(config, data.fingerprints)
+        source = data_of_run(saved)
+        if method_class(config.method.name).frozen:
+            source = merged(source, only(saved, ("model.", "data.size")))
+        elif not with_finetuning:
+            with locked(folder):
+                if findings := by_run(run, config, data):
+                    write_findings(findings, config, data, folder)
+                    return findings
+
+    own = only(overrides, SHARED_KEYS) if with_finetuning else overrides
+    config, data = load_run(merged(probe_settings(), source, own), auditing=True)
     with locked(folder):
-        skipped, judged, model = dict(data.dataset.skipped), None, None
-        if saved:
-            describe(config, data)
-            if (judged := audit_run(finished, data, device, skipped)) is None:
-                log.info("This run did not judge every label, so a pretrained network does.")
-                config = with_backbone(config, data)
-        elif method == "finetune" or (method == "auto" and device.type == "cuda"):
-            finished = RunFolder(folder / "run")
-            # The model handed over is the last one: no label outside the training set chooses it.
-            run(config, replace(data, dataset=replace(data.dataset, val=None)), finished)
-            judged = audit_run(finished, data, device, skipped)
-            model = load_model(finished.path, trust_code=True)
-        else:
-            describe(config, data)
-        judge = "frozen features" if judged is None else config.method.name
-        if judged is None:
-            judged, model = audit_features(config, data, device, skipped)
-        # The parts that the run held out belong to the user's training set.
-        judged = [
-            replace(own, name="train") if own.name in data.held_out else own for own in judged
-        ]
-        judged.sort(key=lambda own: own.name != "train")
-        findings = Findings(data.dataset, judged, skipped)
-        findings.write(folder, {"judge": judge, "model": config.model.name, **data.fingerprints})
-        write_review(findings, folder)
-        if model is not None:
-            model.save(folder / MODEL)
-    findings.show()
-    log.info("Review the suspects in %s; all verdicts are in %s.", folder / REVIEW, ISSUES)
+        findings, model = by_probe(config, data)
+        if with_finetuning:
+            data_read = replace(data, dataset=findings.dataset)
+            opinion = findings.verdicts.parts[0].opinion
+            model = finetune(config, data_read, model, opinion, overrides, folder)
+        write_findings(findings, config, data, folder)
+        model.save(folder / MODEL)
     return findings

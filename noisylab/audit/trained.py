@@ -3,20 +3,22 @@
 import numpy as np
 import torch
 
+from datamodules.dataset import Split
 from datamodules.noise import transition_counts
 from datamodules.tables import read_table
-from lightning_modules.posterior import normalised, posterior
-from noisylab.audit.features import readable
-from noisylab.audit.findings import Judged
+from lightning_modules.posterior import smoothed
+from noisylab.audit.verdicts import Opinion, Part, Verdicts
 from noisylab.models import load_model
-from noisylab.models.predict import outputs_for
+from noisylab.models.outputs import outputs_for
 from noisylab.output.formats import RESULT, SAMPLES, SKIPPED
 from noisylab.run.data import Prepared
 from noisylab.run.folder import RunFolder
 
 
-def verdict_of(run: RunFolder, data: Prepared, skipped: dict[str, str]) -> Judged | None:
-    """The run's verdict on its training labels, if it reached one on every readable image."""
+def verdict_of(
+    run: RunFolder, data: Prepared, skipped: dict[str, str]
+) -> tuple[Split, np.ndarray, np.ndarray] | None:
+    """The readable training images with the run's verdict, if it reached one on all of them."""
     if not (run / SAMPLES).is_file():
         return None
     train, classes = data.dataset.train, {name: n for n, name in enumerate(data.dataset.classes)}
@@ -35,30 +37,33 @@ def verdict_of(run: RunFolder, data: Prepared, skipped: dict[str, str]) -> Judge
     if len(rows) < len(train):
         train = train.take(np.searchsorted(train.ids, [int(row["index"]) for row in rows]))
     clean = np.array([float(row["clean_probability"]) for row in rows])
-    return Judged(
-        "train", train, clean, np.array([classes[row["suggested_label"]] for row in rows])
-    )
+    return train, clean, np.array([classes[row["suggested_label"]] for row in rows])
 
 
-def audit_run(
+def judge_by_run(
     run: RunFolder, data: Prepared, device: torch.device, skipped: dict[str, str]
-) -> list[Judged] | None:
+) -> Verdicts | None:
     if (verdict := verdict_of(run, data, skipped)) is None:
         return None
-    judged, dataset = [verdict], data.dataset
-    if dataset.trusted:
-        return judged  # A benchmark's test labels are not in question.
+    (train, clean, suggested), dataset = verdict, data.dataset
     model = load_model(run.path, trust_code=True).to(device)
-    counts = transition_counts(verdict.suggested, verdict.split.labels, len(dataset.classes))
-    transition = normalised(torch.from_numpy(counts) + 0.1 + torch.eye(len(counts)))
-    for name, whole in list(dataset.splits.items())[1:]:
-        outputs = outputs_for(
-            lambda x: model(model.frame(x)),
-            whole.images,
-            device,
-            model.model.input_size,
+    counts = transition_counts(suggested, train.labels, len(dataset.classes))
+    transition, parts = smoothed(torch.from_numpy(counts).float()), []
+    # A benchmark's test labels are not in question.
+    splits = ({} if dataset.trusted else dataset.splits) | {"train": train}
+    for name, split in splits.items():
+        outputs, failures = outputs_for(
+            lambda x: model.scores(model.frame(x)), split.images, device, model.model.input_size
         )
-        split, logits = readable(whole, *outputs, skipped)
-        beliefs = posterior(logits.softmax(1), torch.from_numpy(split.labels), transition)
-        judged.append(Judged.of(name, split, beliefs))
-    return judged
+        if failures and split.paths is not None:
+            skipped |= {split.paths[row]: reason for row, reason in failures.items()}
+        read = np.delete(np.arange(len(split)), list(failures))
+        labels = torch.from_numpy(split.labels[read])
+        opinion = Opinion.of([(outputs[read, :-1], labels)], transition)
+        if name == "train":
+            opinion = opinion._replace(clean=clean[read], suggested=suggested[read])
+        # The parts that the run held out belong to the user's training set.
+        own = "train" if name in data.held_out else name
+        parts.append(Part(own, split.take(read), opinion, outputs[read, -1].numpy()))
+    parts.sort(key=lambda part: part.name != "train")
+    return Verdicts(parts, model.means.threshold if model.means else 0)

@@ -72,7 +72,7 @@ class Checks:
             "method": {"noise_rate": NOISE_RATE}
             if "noise_rate" in method.Options.model_fields
             else {},
-            "augment": ["crop"],
+            "augment": [] if method.frozen else ["crop"],
             "trainer": {"max_epochs": EPOCHS, "accelerator": "cpu", "precision": "32-true"},
             "wandb": {"mode": "disabled"},
         }

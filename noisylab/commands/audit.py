@@ -16,12 +16,12 @@ def audit(
     overrides: Overrides = None,
     method: Annotated[
         Literal["auto", "features", "finetune"],
-        typer.Option(help="auto fine-tunes on a GPU, and uses frozen features without one."),
+        typer.Option(help="finetune also trains the whole network on the corrected labels."),
     ] = "auto",
     trust_code: TrustCode = False,
 ) -> None:
-    """Find the labels that are probably wrong, and write a page to review them on."""
+    """Find wrong labels, copies and off-topic images, and write a page to review them on."""
     settings = parse_overrides(overrides or ())
     from noisylab.audit.command import run_audit
 
-    run_audit(path, settings, method, trust_code)
+    run_audit(path, settings, method == "finetune", trust_code)

@@ -85,6 +85,8 @@ def check_model(config: Config) -> None:
 
 def check_augment(config: Config, method: Any) -> None:
     name, entries = config.method.name, [parts(entry) for entry in config.augment]
+    if method.frozen and entries:
+        raise UserError(f"The {name} method reads each image once, so augment has no effect.")
     if not method.has_consistency_loss and any(options.get("jsd") for _, options in entries):
         raise UserError(f"The {name} method has no term for AugMix's consistency loss (jsd).")
     mixers = [entry for entry, _ in entries if is_mixer(entry)]

@@ -1,5 +1,5 @@
 """A trained model: loading it, and predicting and evaluating with it."""
 
-from noisylab.models.trained import TrainedModel, load_model
+from noisylab.models.trained import Prediction, TrainedModel, load_model
 
-__all__ = ["TrainedModel", "load_model"]
+__all__ = ["Prediction", "TrainedModel", "load_model"]

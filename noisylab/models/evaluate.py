@@ -24,7 +24,8 @@ from noisylab.config.resolving import validated
 from noisylab.config.schema import Data
 from noisylab.errors import UserError, did_you_mean
 from noisylab.models.metrics import Metrics
-from noisylab.models.predict import best_device, outputs_for
+from noisylab.models.outputs import outputs_for
+from noisylab.models.predict import best_device
 from noisylab.models.trained import TrainedModel, load_model
 from noisylab.output.console import show_table
 from noisylab.output.files import write_json

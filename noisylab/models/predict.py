@@ -2,55 +2,27 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from datamodules.discovery.files import files_under
 from datamodules.errors import first_few
 from datamodules.images import ImageFiles, PackedPaths
 from noisylab.errors import UserError
 from noisylab.models.gpus import check_gpus
+from noisylab.models.outputs import outputs_for
 from noisylab.models.trained import load_model
 from noisylab.output.files import csv_text, refuse_foreign, write_csv
 
 OWN_HEADER = re.compile(rb"(\xef\xbb\xbf)?path,label,probability,")
-BATCH_PIXELS = 16 * 224 * 224
 
 
 def best_device() -> torch.device:
     if torch.cuda.is_available():
         check_gpus()
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-
-
-@torch.no_grad()
-def outputs_for(
-    network: Callable[[Tensor], Tensor],
-    images: np.ndarray | ImageFiles,
-    device: torch.device,
-    side: int | None = None,
-) -> tuple[Tensor, dict[int, str]]:
-    """`network` on every image, and why any could not be read. `side` is the size it works at."""
-    pixels = side * side if side else images.shape[1] * images.shape[2]
-    size = max(1, min(512, BATCH_PIXELS // pixels)) * (1 if device.type == "cpu" else 8)
-    outputs = torch.empty(0)
-    failures: dict[int, str] = {}
-    for start in range(0, len(images), size):
-        rows = np.arange(start, min(start + size, len(images)))
-        if isinstance(images, ImageFiles):
-            block, failed = images.read(rows, torch.get_num_threads())
-            failures |= failed
-        else:
-            block = images[rows]
-        batch = network(torch.from_numpy(block).to(device).permute(0, 3, 1, 2))
-        if start == 0:
-            outputs = torch.empty(len(images), batch.shape[1])
-        outputs[start : start + size] = batch.cpu()
-    return outputs, failures
 
 
 def image_paths(sources: Sequence[Path]) -> Iterator[str]:
@@ -75,14 +47,24 @@ def write_predictions(
     device = best_device()
     model = load_model(run, trust_code).to(device)
     files = ImageFiles(Path(), PackedPaths(paths), model.size, model.decoding)
-    logits, failures = outputs_for(
-        lambda x: model(model.fitted(x)), files, device, model.model.input_size
+    scores, failures = outputs_for(
+        lambda x: model.scores(model.fitted(x)), files, device, model.model.input_size
     )
-    probabilities = logits.softmax(1).double().numpy().round(6)
-    header = ["path", "label", "probability", *(f"p({name})" for name in model.classes)]
+    header = [
+        "path",
+        "label",
+        "probability",
+        *(f"p({name})" for name in model.classes),
+        "off_topic",
+    ]
     rows = (
-        [paths[row], model.classes[shares.argmax()], shares.max(), *shares]
-        for row, shares in enumerate(probabilities)
+        [
+            paths[row],
+            own.label,
+            *(round(share, 6) for share in (own.probability, *own.probabilities.values())),
+            own.off_topic,
+        ]
+        for row, own in enumerate(model.predictions(scores))
         if row not in failures
     )
     if output is None:

@@ -1,11 +1,17 @@
 """The saved model that users deploy."""
 
-from collections.abc import Sequence
+import io
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any, NamedTuple, overload
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 from torchvision.transforms.v2.functional import rgb_to_grayscale
 
 from datamodules.decoding import Decoding, decode
@@ -13,10 +19,23 @@ from datamodules.loaders import frame_for
 from lightning_modules.networks import Classifier
 from noisylab.config.schema import Model
 from noisylab.errors import UserError
+from noisylab.models.heads import head_of
 from noisylab.models.networks import create_body
-from noisylab.output.formats import MODEL
+from noisylab.models.typicality import ClassMeans
+from noisylab.output.formats import CHECKPOINT, MODEL
 from noisylab.output.tensors import load_tensors, save_tensors
 from noisylab.plugins import refuse_untrusted
+
+log = logging.getLogger(__name__)
+BATCH = 16
+Picture = str | os.PathLike[str] | bytes | Image.Image
+
+
+class Prediction(NamedTuple):
+    label: str
+    probability: float
+    probabilities: dict[str, float]
+    off_topic: bool | None  # None if the model cannot tell
 
 
 class TrainedModel(nn.Module):
@@ -39,6 +58,7 @@ class TrainedModel(nn.Module):
         self.networks, self.model, self.classes = nn.ModuleList(networks), model, list(classes)
         self.channels, self.size, self.window = channels, (size[0], size[1]), window
         self.decoding, self.frame = decoding, frame_for(window, decoding)
+        self.means: ClassMeans | None = None  # of the first network's features
 
     def forward(self, images: Tensor) -> Tensor:
         pixels = images * 255 if images.is_floating_point() else images
@@ -48,46 +68,107 @@ class TrainedModel(nn.Module):
         """Decoded RGB images as the network takes them."""
         return self.frame(rgb_to_grayscale(images) if self.channels == 1 else images)
 
-    def read(self, path: Path | str) -> Tensor:
-        """An image file as a batch of one, prepared as the run prepared its own."""
-        return self.fitted(
-            torch.tensor(decode(Path(path), *self.size, self.decoding)).permute(2, 0, 1)[None]
-        )
+    def read(self, path: Picture) -> Tensor:
+        """An image as a batch of one, prepared as the run prepared its own."""
+        if isinstance(path, bytes | bytearray):
+            source: Any = io.BytesIO(path)
+        else:
+            source = path if isinstance(path, Image.Image) else Path(path)
+        pixels = decode(source, *self.size, self.decoding)
+        return self.fitted(torch.tensor(pixels).permute(2, 0, 1)[None])
+
+    def with_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and what the first network's last linear layer was given."""
+        seen: list[Tensor] = []
+        with head_of(self.networks[0]).register_forward_pre_hook(
+            lambda _, own: seen.append(own[0])
+        ):
+            return self(images), seen[-1].float().reshape(len(images), -1)
+
+    def scores(self, images: Tensor) -> Tensor:
+        """The logits, with each image's typicality in a last column: NaN if that is unknown."""
+        if self.means is None:
+            return nn.functional.pad(self(images), (0, 1), value=torch.nan)
+        logits, features = self.with_features(images)
+        return torch.column_stack([logits, self.means.typicality(features)])
+
+    def predictions(self, scores: Tensor) -> Iterator[Prediction]:
+        for row in scores:
+            shares = dict(zip(self.classes, row[:-1].softmax(0).tolist(), strict=True))
+            label = max(shares, key=shares.__getitem__)
+            off_topic = None if self.means is None else bool(row[-1] < self.means.threshold)
+            yield Prediction(label, shares[label], shares, off_topic)
+
+    @overload
+    def predict(self, images: Picture) -> Prediction: ...  # type: ignore[overload-overlap]
+    @overload
+    def predict(self, images: Iterable[Picture]) -> list[Prediction]: ...
+    @torch.no_grad()
+    def predict(self, images: Any) -> Prediction | list[Prediction]:
+        """For a path, a file's bytes or a PIL image; or for each in a list of them."""
+        if isinstance(images, str | os.PathLike | bytes | bytearray | Image.Image):
+            return self.predict([images])[0]
+        pictures, device, found = list(images), next(self.parameters()).device, []
+        for start in range(0, len(pictures), BATCH):
+            batch = []
+            for number, picture in enumerate(pictures[start : start + BATCH], start):
+                try:
+                    batch.append(self.read(picture))
+                except Exception as error:  # Pillow's plugins raise all kinds on damaged files.
+                    name = picture if isinstance(picture, str | os.PathLike) else f"Image {number}"
+                    raise UserError(f"{name} cannot be read: {error}") from error
+            found += self.predictions(self.scores(torch.cat(batch).to(device)))
+        return found
+
+    def content(self) -> dict[str, Any]:
+        """What is stored. Its tensors are the model's own, not copies."""
+        return {key: getattr(self, key) for key in ("classes", "channels", "size", "window")} | {
+            "decoding": asdict(self.decoding),
+            "model": self.model.model_dump(),
+            "weights": [dict(network.state_dict()) for network in self.networks],
+            "means": self.means and tuple(self.means),
+        }
 
     def save(self, path: Path) -> None:
-        content = {key: getattr(self, key) for key in ("classes", "channels", "size", "window")}
-        weights = [{k: v.cpu() for k, v in net.state_dict().items()} for net in self.networks]
-        save_tensors(
-            path,
-            content
-            | {
-                "decoding": asdict(self.decoding),
-                "model": self.model.model_dump(),
-                "weights": weights,
-            },
-        )
+        save_tensors(path, tree_map_only(Tensor, Tensor.cpu, self.content()))
+
+
+def stored_model(run: Path) -> tuple[Path, dict[str, Any]]:
+    path = run / MODEL if run.is_dir() else run
+    if not path.is_file() and (run / CHECKPOINT).is_file():
+        path = run / CHECKPOINT
+    if not path.is_file():
+        raise UserError(f"{path} does not exist; a run has a model once an epoch is saved.")
+    if "weights" in (saved := load_tensors(path)):
+        return path, saved
+    if "model" not in saved:
+        raise UserError(f"{path} holds no model. Resume the run, and its next epoch stores one.")
+    log.warning("This model is a checkpoint's, after %d epoch(s).", saved["finished_epochs"])
+    return path, saved["model"]
 
 
 def load_model(run: Path | str, trust_code: bool = False) -> TrainedModel:
     """The model of a run or audit folder, or of a `model.pt`, on the CPU and in eval mode.
 
-    A network of a user's own code is imported only with `trust_code`.
+    A run that was stopped gives that of its last checkpoint. A network of a user's own code is
+    imported only with `trust_code`.
     """
-    path = Path(run) / MODEL if Path(run).is_dir() else Path(run)
-    if not path.is_file():
-        raise UserError(f"{path} does not exist; a run writes its model when it finishes.")
-    saved = load_tensors(path)
-    if "weights" not in saved:
-        raise UserError(f"{path} is a checkpoint to resume from; name the run's folder instead.")
+    path, saved = stored_model(Path(run))
     model, channels, window = Model(**saved["model"]), saved["channels"], saved["window"]
     refuse_untrusted([model.name], path, trust_code)
     shape = (channels, *((window, window) if window else saved["size"]))
     networks = []
     for weights in saved["weights"]:
         body = create_body(model, shape, len(saved["classes"]), download=False)
-        networks.append(Classifier(body, [0.0] * channels, [1.0] * channels, model.input_size))
+        networks.append(
+            Classifier(
+                body, [0.0] * channels, [1.0] * channels, model.input_size, model.interpolation
+            )
+        )
         networks[-1].load_state_dict(weights)
     decoding = Decoding(**saved.get("decoding", {}))  # Version 1 had none, and cropped.
-    return TrainedModel(
+    trained = TrainedModel(
         networks, model, saved["classes"], channels, saved["size"], window, decoding
-    ).eval()
+    )
+    trained.means = ClassMeans(*saved["means"]) if saved.get("means") else None
+    return trained.eval()

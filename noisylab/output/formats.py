@@ -9,8 +9,9 @@ FORMAT_VERSION = 2
 IDENTITY, CONFIG, RESULT, METRICS = "run.json", "config.yaml", "result.json", "metrics.csv"
 LABELS, SAMPLES, SKIPPED, LOG = "labels.csv", "samples.csv", "skipped.csv", "train.log"
 CHECKPOINT, MODEL = "checkpoints/last.ckpt", "checkpoints/model.pt"
-TRANSITION, LOSSES = "transition.csv", "losses.csv"
+TRANSITION, LOSSES, HOLDOUT = "transition.csv", "losses.csv", "holdout.csv"
 BY_CLASS, CONFUSION = "classes.csv", "confusion.csv"
+SUMMARY, ISSUES, REVIEW = "audit.json", "issues.csv", "review.html"
 # Of a grid: the cells that it was asked for, and in a cell's folder, why it failed.
 PLAN, FAILURE = "study.json", "failure.txt"
 

@@ -1,12 +1,13 @@
 """From a config to the method and the datamodule that Lightning runs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from datamodules.batch import generator
-from datamodules.dataset import Dataset
+from datamodules.dataset import Dataset, Split
 from datamodules.decoding import Decoding
 from datamodules.module import NoisyDataModule
 from lightning_modules.method import Method
@@ -17,10 +18,15 @@ from noisylab.config.resolving import method_class
 from noisylab.config.schema import Config
 from noisylab.errors import UserError
 from noisylab.models import TrainedModel
+from noisylab.models.heads import head_name
 from noisylab.models.networks import create_body
+from noisylab.models.outputs import outputs_for
+from noisylab.models.typicality import ClassMeans, fit_class_means
 from noisylab.run.data import crop_size_of
 from noisylab.run.devices import accelerator_of
 from noisylab.run.hardware import decoding_workers
+
+SAMPLED, SAMPLED_EACH = 1000, 10  # images that the class means are taken from
 
 
 def blank_images(config: Config, dataset: Dataset) -> Tensor:
@@ -36,7 +42,9 @@ def create_network(
     images, data, classes = blank_images(config, dataset), config.data, len(dataset.classes)
     torch.manual_seed(generator(config.seed, 0, f"network {number}").integers(2**63))
     body = create_body(config.model, images.shape[1:], classes, download)
-    network = Classifier(body, data.mean or (), data.std or (), config.model.input_size)
+    network = Classifier(
+        body, data.mean or (), data.std or (), config.model.input_size, config.model.interpolation
+    )
     try:
         with torch.no_grad():
             shape = tuple(network.eval()(images).shape)
@@ -67,13 +75,31 @@ def deployable(config: Config, dataset: Dataset, networks: Iterable[nn.Module]) 
     )
 
 
+def class_means_of(model: TrainedModel, train: Split, device: torch.device) -> ClassMeans | None:
+    """From a sample of the training images, by the classes that the model gives them."""
+    if head_name(model.networks[0]) is None:
+        return None
+    classes, draws = len(model.classes), generator(0, 0, "class means")
+    rows = np.sort(draws.permutation(len(train))[: max(SAMPLED, SAMPLED_EACH * classes)])
+    outputs, failures = outputs_for(
+        lambda x: torch.column_stack(model.eval().with_features(model.frame(x))),
+        *(train.images, device, model.model.input_size, rows),
+    )
+    outputs = outputs[~np.isin(rows, list(failures))]
+    return fit_class_means(outputs[:, classes:], outputs[:, :classes].argmax(1), classes)[0]
+
+
 def create_method(config: Config, dataset: Dataset, download: bool = True) -> Method:
     kind = method_class(config.method.name)
     networks = [create_network(config, dataset, n, download) for n in range(kind.network_count)]
     if config.accelerate and accelerator_of(config) == "cpu":
         for network in networks:
             tune_small_maps(network, blank_images(config, dataset))
-    return kind(
+    return method_with(config, networks)
+
+
+def method_with(config: Config, networks: Sequence[Classifier]) -> Method:
+    return method_class(config.method.name)(
         networks,
         optimisation=Optimisation(**config.optimizer.model_dump()),
         seed=config.seed,
@@ -83,13 +109,13 @@ def create_method(config: Config, dataset: Dataset, download: bool = True) -> Me
 
 
 def create_datamodule(config: Config, dataset: Dataset, processes: int = 1) -> NoisyDataModule:
-    data = config.data
+    data, pixels = config.data, not method_class(config.method.name).frozen
     return NoisyDataModule(
         dataset,
         data.batch_size,
-        crop_size_of(config),
+        crop_size_of(config) if pixels else None,
         config.seed,
         decoding_workers(processes) if data.workers is None else data.workers,
         data.max_skipped,
-        config.model.input_size,
+        config.model.input_size if pixels else None,
     )

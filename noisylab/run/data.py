@@ -19,9 +19,12 @@ from datamodules.registry import SOURCES
 from noisylab import plugins
 from noisylab.config.checks import is_asked_for
 from noisylab.config.data_presets import DataSummary, preset_of
+from noisylab.config.resolving import method_class
 from noisylab.config.schema import Config, noise_kind
 from noisylab.errors import UserError
 from noisylab.models.networks import pretrained_statistics
+from noisylab.run.folder import RunFolder
+from noisylab.run.holdout import split_up
 
 log = logging.getLogger(__name__)
 # Photos are stored at 8/7 of the size trained on, which leaves room to crop. Small ones are padded.
@@ -58,7 +61,7 @@ def choices_of(config: Config) -> Choices:
     return Choices(**config.data.model_dump(include=set(LAYOUT_KEYS)), version=config.version)
 
 
-def load_source(config: Config) -> Dataset:
+def load_source(config: Config, auditing: bool = False) -> Dataset:
     load, data = plugins.load(config.data.name, SOURCES), config.data
     side = math.ceil(crop * 8 / 7) if (crop := crop_size_of(config)) else data.size
     offered: dict[str, Any] = {
@@ -66,7 +69,7 @@ def load_source(config: Config) -> Dataset:
         "max_skipped": data.max_skipped,
         "resident_gib": data.resident_gib,
     }
-    offered["choices"] = choices_of(config)
+    offered["choices"] = replace(choices_of(config), auditing=auditing)
     offered["fit"] = data.fit or "crop"
     wanted = offered.keys() & inspect.signature(load).parameters
     options = {key: offered[key] for key in wanted}
@@ -99,9 +102,12 @@ def noisy_labels(config: Config, source: Dataset) -> np.ndarray:
     return labels.astype(np.int64)
 
 
-def prepare(config: Config) -> Prepared:
-    """Everything random here follows `noise.seed`, so that methods and seeds share their data."""
-    source, seed = load_source(config), config.noise.seed
+def prepare(config: Config, folder: RunFolder | None = None, auditing: bool = False) -> Prepared:
+    """Everything random here follows `noise.seed`, so that methods and seeds share their data.
+
+    A run that has begun in `folder` keeps its hold-out.
+    """
+    source, seed = load_source(config, auditing), config.noise.seed
     data_fingerprint = source.fingerprint()
     for key, unused, reason in (
         ("holdout", source.test, "has a test set"),
@@ -124,11 +130,10 @@ def prepare(config: Config) -> Prepared:
 
     noisy = source.train.relabelled(noisy_labels(config, source))
 
-    train, val, test = noisy, source.val, source.test
-    if test is None:
-        train, test = noisy.hold_out(config.data.holdout, generator(seed, 0, "holdout"))
-    if val is None and config.data.validation:
-        train, val = train.hold_out(config.data.validation, generator(seed, 0, "validation"))
+    # An audit judges every label, and looks for copies in all splits at once.
+    parts = {"train": noisy} if auditing else split_up(config, replace(source, train=noisy), folder)
+    train, val, test = ((source.splits | parts).get(name) for name in ("train", "val", "test"))
+    assert train is not None
     if config.trainer.patience and not val:
         raise UserError("trainer.patience needs validation images: set or raise data.validation.")
     true_labels = None
@@ -146,7 +151,8 @@ def prepare(config: Config) -> Prepared:
 def summary_of(config: Config, dataset: Dataset) -> DataSummary:
     images, preset = dataset.train.images, preset_of(config.data.name)
     # A published recipe keeps its own statistics, and so does a run of version 1.
-    published = config.model.name == preset.settings.get("model.name") or config.version == 1
+    old = config.version == 1 and not method_class(config.method.name).frozen
+    published = config.model.name == preset.settings.get("model.name") or old
     if preset.summary and (published or not config.model.pretrained):
         return preset.summary
     if config.model.pretrained:

@@ -1,10 +1,13 @@
 """The device that a run trains on, and the precision that is quickest there."""
 
+import os
+
 import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from noisylab.config.schema import Config
+from noisylab.models.gpus import check_gpus
 
 # Below this many operations in a batch's forward pass, the casts cost what bfloat16 saves.
 FEWEST_FLOPS = 4e7
@@ -16,6 +19,15 @@ def accelerator_of(config: Config) -> str:
     if wanted not in ("auto", "gpu"):
         return wanted
     return "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+
+
+def device_of(config: Config) -> torch.device:
+    """This process's device, before there is a trainer to ask."""
+    if (accelerator := accelerator_of(config)) != "cuda" or not torch.cuda.is_available():
+        return torch.device("cpu" if accelerator == "cuda" else accelerator)
+    check_gpus()
+    rank, devices = int(os.environ.get("LOCAL_RANK", 0)), config.trainer.devices
+    return torch.device("cuda", devices[rank] if isinstance(devices, list) else rank)
 
 
 def has_native_bfloat16() -> bool:

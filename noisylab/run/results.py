@@ -13,6 +13,7 @@ from datamodules.dataset import Dataset
 from lightning_modules.evaluation import Evaluate, Memorisation, labels_of
 from lightning_modules.method import Method
 from noisylab.config.schema import Config
+from noisylab.models import TrainedModel
 from noisylab.models.metrics import Metrics
 from noisylab.output.files import write_csv, write_json
 from noisylab.output.formats import (
@@ -26,9 +27,10 @@ from noisylab.output.formats import (
     SKIPPED,
     TRANSITION,
 )
-from noisylab.run.assembly import deployable
+from noisylab.run.assembly import class_means_of, deployable
 from noisylab.run.checkpoints import Recorder, summary
 from noisylab.run.data import Prepared
+from noisylab.run.features.frozen import Frozen
 from noisylab.run.folder import RunFolder
 from noisylab.run.selection import selection_labels
 
@@ -94,7 +96,9 @@ class Results(Callback):
         recorder: Recorder,
         evaluate: Evaluate,
         memorisation: Memorisation | None,
+        frozen: Frozen | None = None,
     ) -> None:
+        self.frozen = frozen
         self.config, self.data, self.folder = config, data, folder
         self.recorder, self.evaluate, self.memorisation = recorder, evaluate, memorisation
         self.result: dict[str, Any] | None = None
@@ -110,6 +114,14 @@ class Results(Callback):
             method.loop.on_fit_start(trainer, method)
             self.evaluate.on_train_end(trainer, method)
             self.on_train_end(trainer, method)
+
+    def model_of(self, method: Method) -> TrainedModel:
+        networks = [self.frozen.with_head(own) if self.frozen else own for own in method.deployed]
+        return deployable(self.config, self.data.dataset, networks)
+
+    def on_save_checkpoint(self, trainer: Trainer, method: Any, checkpoint: dict[str, Any]) -> None:
+        """So that a stopped run can predict. Tensors that the checkpoint has are stored once."""
+        checkpoint["model"] = self.model_of(method).content()
 
     def on_train_end(self, trainer: Trainer, method: LightningModule) -> None:
         assert isinstance(method, Method)
@@ -146,7 +158,12 @@ class Results(Callback):
             write_samples(
                 self.folder, dataset, self.clean_probability, verdict.suggested.cpu().numpy()
             )
-        deployable(self.config, dataset, method.deployed).save(self.folder / MODEL)
+        model = self.model_of(method)
+        if self.frozen:
+            model.means = self.frozen.class_means(verdict and verdict.suggested)
+        else:
+            model.means = class_means_of(model, dataset.train, method.device)
+        model.save(self.folder / MODEL)
         self.recorder.write_metrics()
         if self.recorder.metrics_behind:
             # A report reads the finished curve from this file, so the run stays unfinished.
@@ -155,7 +172,7 @@ class Results(Callback):
         write_json(self.folder / RESULT, self.result)  # Last, since it marks the run as finished.
 
     def figures(self, trainer: Trainer, method: Method) -> dict[str, Any]:
-        rows, data = self.recorder.rows, self.data
+        rows, data, verdict = self.recorder.rows, self.data, method.verdict()
         return {
             "format_version": FORMAT_VERSION,
             **summary(rows),
@@ -173,6 +190,8 @@ class Results(Callback):
             "nominal_noise_rate": self.config.noise.rate,
             "realised_noise_rate": data.realised_noise_rate,
             "estimated_noise_rate": rows[-1].get("estimated_noise_rate"),
+            "noise_interval": verdict and verdict.interval and list(verdict.interval),
+            "noise_caution": verdict and verdict.caution,
             "data_origin": data.dataset.origin,
             **data.fingerprints,
             "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
@@ -189,6 +208,11 @@ def report(result: dict[str, Any], folder: RunFolder) -> None:
     if result["selected_acc"] is not None:
         labels = result.get("selected_on") or selection_labels(folder.settings() or {}, False)
         log.info("The saved model, chosen on %s, scores %.2f.", labels, result["selected_acc"])
+    if result.get("noise_caution"):
+        log.warning("The share of wrong labels cannot be estimated: %s.", result["noise_caution"])
+    elif result.get("noise_interval"):
+        rates = result["estimated_noise_rate"], *result["noise_interval"]
+        log.info("About {:.1%} of the labels are wrong (probably {:.1%} to {:.1%}).".format(*rates))
     if result.get("stopped_early"):
         log.info("The run stopped early, after %d epochs.", result["epochs"])
     if result["skipped_samples"]:

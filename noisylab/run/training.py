@@ -17,20 +17,22 @@ from lightning_modules.evaluation import Evaluate, Memorisation
 from lightning_modules.method import Method
 from noisylab.config.loading import Settings
 from noisylab.config.recipe import folder_hash, recipe
-from noisylab.config.resolving import resolve, validated
+from noisylab.config.resolving import method_class, resolve, validated
 from noisylab.config.schema import Config
 from noisylab.errors import UserError
 from noisylab.output.console import ToFile, logging_to, quieten_libraries, silenced
-from noisylab.output.formats import CHECKPOINT, FORMAT_VERSION, LOG
-from noisylab.run.assembly import blank_images, create_datamodule, create_method
+from noisylab.output.formats import CHECKPOINT, FORMAT_VERSION, IDENTITY, LOG
+from noisylab.run.assembly import blank_images, create_datamodule, create_method, method_with
 from noisylab.run.augmentation import augmentation_callbacks
 from noisylab.run.checkpoints import Recorder
 from noisylab.run.code import code_fingerprints, handle_edits
 from noisylab.run.data import Prepared, check_against, describe, prepare, summary_of
-from noisylab.run.devices import accelerator_of, precision_of
+from noisylab.run.devices import accelerator_of, device_of, precision_of
 from noisylab.run.faults import StopOnSignals, explaining_faults
+from noisylab.run.features.frozen import Frozen
 from noisylab.run.folder import RunFolder, locked
 from noisylab.run.hardware import reusing_freed_memory
+from noisylab.run.holdout import write_holdout
 from noisylab.run.progress import ShowProgress
 from noisylab.run.results import Results, report, write_labels
 from noisylab.run.trainer import create_trainer, is_first_process
@@ -40,37 +42,36 @@ log = logging.getLogger(__name__)
 RUNS = Path("runs")
 
 
-def load_run(settings: Settings) -> tuple[Config, Prepared]:
+def load_run(
+    settings: Settings, folder: RunFolder | None = None, auditing: bool = False
+) -> tuple[Config, Prepared]:
     """The data, and the config with the presets that depend on it."""
     quieten_libraries()
     provisional = resolve(settings)
-    data = prepare(provisional)
+    data = prepare(provisional, folder, auditing)
     config = resolve(settings, summary_of(provisional, data.dataset))
     check_against(config, data.dataset)
     return config, data
 
 
 def load_in_default_folder(
-    settings_under: Callable[[int], Settings],
-    prefix: str,
-    identity: Callable[[Config, Prepared], Any],
-) -> tuple[Config, Prepared, Path]:
-    """`load_run`, and `runs/PREFIX-HASH`, which the same command finds again and no other does.
+    settings: Settings, prefix: str, identity: Callable[[Config, Prepared], Any]
+) -> tuple[Config, Prepared, RunFolder]:
+    """`load_run`, and `runs/PREFIX-HASH`, which the same command finds again and no other does."""
 
-    `settings_under(version)` are the command's. A folder of version 1 is found under its own.
-    """
+    def attempt(version: int) -> tuple[Config, Prepared, RunFolder]:
+        own = {"version": version} | settings
+        config, data = load_run(own)
+        name = f"{prefix}-{folder_hash(identity(config, data), config.version)}"
+        folder = RunFolder(RUNS / name)
+        if folder.path.exists() and data.dataset.train.copies is not None:
+            config, data = load_run(own, folder)
+        return config, data, folder
 
-    def attempt(version: int) -> tuple[Config, Prepared, Path]:
-        config, data = load_run({"version": version} | settings_under(version))
-        return (
-            config,
-            data,
-            RUNS / f"{prefix}-{folder_hash(identity(config, data), config.version)}",
-        )
-
+    # A folder of version 1 is found under that version's presets.
     if any(RUNS.glob(f"{glob.escape(prefix)}-{'[0-9a-f]' * 8}")):
         with suppress(UserError, DataError), silenced():
-            if (old := attempt(1))[2].exists():
+            if (old := attempt(1))[2].path.exists():
                 return old
     return attempt(FORMAT_VERSION)
 
@@ -87,10 +88,10 @@ def train(
     draft = validated(settings)
     if draft.output_dir:
         folder = RunFolder(Path(draft.output_dir).expanduser())
-        config, data = load_run(folder.continued(settings))
+        config, data = load_run(folder.continued(settings), folder)
     else:
-        config, data, path = load_in_default_folder(lambda _: settings, draft.name, run_identity)
-        config.output_dir, folder = path.as_posix(), RunFolder(path)
+        config, data, folder = load_in_default_folder(settings, draft.name, run_identity)
+        config.output_dir = folder.path.as_posix()
     return run(config, data, folder, callbacks, loggers) | {"output_dir": str(folder.path)}
 
 
@@ -118,17 +119,24 @@ def run(
             return result
 
     checkpoint = folder / CHECKPOINT if (folder / CHECKPOINT).exists() else None
-    method = create_method(config, data.dataset, download=checkpoint is None)
     accelerator, images = accelerator_of(config), blank_images(config, data.dataset)
     stored = folder.precision_on(accelerator) if checkpoint else None
-    precision = precision_of(config, method.network, images, stored)
+    frozen = None
+    if method_class(config.method.name).frozen:
+        with silenced(not first):
+            frozen = Frozen(config, data, device_of(config))
+        data, method = frozen.data, method_with(config, [frozen.head()])
+        precision = config.trainer.precision or "32-true"
+    else:
+        method = create_method(config, data.dataset, download=checkpoint is None)
+        precision = precision_of(config, method.network, images, stored)
 
     progress, tracker = ShowProgress(config.trainer.enable_progress_bar), Tracker(config)
     listeners = progress.epoch_done, tracker.epoch_done
     recorder = Recorder(folder, data.true_labels, config.checkpoint_seconds, listeners)
     evaluate, signals = Evaluate(latest=config.version > 1), StopOnSignals()
     memorisation = None if data.true_labels is None else Memorisation(data.true_labels)
-    results = Results(config, data, folder, recorder, evaluate, memorisation)
+    results = Results(config, data, folder, recorder, evaluate, memorisation, frozen)
     ours = [*augmentations, signals, evaluate, *filter(None, [memorisation]), results, progress]
     if patience := config.trainer.patience:
         ours.append(
@@ -137,7 +145,9 @@ def run(
     trainer = create_trainer(config, precision, [*ours, *callbacks, recorder], loggers, folder.path)
     trainer.strategy.checkpoint_io = recorder.snapshots
     check_batch_size(config.data.batch_size, len(data.dataset.train), trainer.world_size)
-    datamodule = create_datamodule(config, data.dataset, trainer.num_devices)
+    datamodule = create_datamodule(
+        config, frozen.features if frozen else data.dataset, trainer.num_devices
+    )
 
     with ExitStack() as stack:
         stack.enter_context(signals.watching(trainer))
@@ -149,6 +159,8 @@ def run(
             folder.check(config, data.fingerprints)  # Again, now that no one else can write.
             stack.enter_context(logging_to(ToFile(folder / LOG)))
             record = {"precision": {accelerator: trainer.precision}, "citation": method.citation}
+            if not (folder / IDENTITY).exists() and data.dataset.train.copies is not None:
+                write_holdout(folder, data.dataset, data.held_out)
             run_id = folder.claim(config, data.fingerprints, code=code, **record)
             write_labels(folder, data)
             announce(config, data, method, trainer.world_size)

@@ -19,7 +19,6 @@ import optuna
 from optuna.trial import TrialState
 from rich.table import Table
 
-from datamodules.batch import generator
 from datamodules.dataset import Split
 from lightning_modules.options import Entry
 from noisylab.config.checks import is_mixer
@@ -34,6 +33,7 @@ from noisylab.output.files import write_csv, write_text
 from noisylab.run.augmentation import augmentation_callbacks
 from noisylab.run.data import Prepared, describe, summary_of
 from noisylab.run.folder import locked
+from noisylab.run.holdout import halves_for_search
 from noisylab.run.training import load_in_default_folder, load_run
 from noisylab.study.playoff import Outcomes, gaps, leaders, play_off
 from noisylab.study.trials import (
@@ -90,9 +90,8 @@ def load_search(settings: Settings, share: float) -> tuple[Config, Prepared, Pat
 
     draft = validated(settings)
     if draft.output_dir is None:
-        config, data, folder = load_in_default_folder(
-            lambda _: settings, f"search-{draft.name}", content
-        )
+        config, data, found = load_in_default_folder(settings, f"search-{draft.name}", content)
+        folder = found.path
     else:
         folder = Path(draft.output_dir).expanduser()
         stored = (
@@ -116,7 +115,7 @@ def run_search(
     describe(config, data)
     if not config.trainer.one_device:
         raise UserError("A search runs on one device; leave out trainer.devices.")
-    train, held = data.dataset.train.hold_out(1 - share, generator(config.seed, 0, "search"))
+    train, held = halves_for_search(config, data.dataset, 1 - share)
     if not held:
         raise UserError("The training set is too small to hold any of it out.")
     dataset, summary = (

@@ -33,7 +33,7 @@ PHOTOS = "model.name=small_cnn", "data.size=20", "data.batch_size=8", "data.work
 @pytest.mark.parametrize("config", sorted(path.name for path in SHIPPED.glob("*.yaml")))
 def test_every_config_runs(config, caplog):
     caplog.set_level("INFO")
-    result = run(config=config)
+    result = run(*["model.name=small_cnn"] * (config == "probe.yaml"), config=config)
     accuracies = [float(row["test_acc"]) for row in rows_of("run/metrics.csv")]
     assert (result["best_acc"], result["last_acc"]) == (max(accuracies), accuracies[-1])
     assert result["last10_acc"] == pytest.approx(np.mean(accuracies))

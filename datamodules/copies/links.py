@@ -1,0 +1,31 @@
+"""Pairs of images that show one picture."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from datamodules.holdout import connected
+
+
+class Link(NamedTuple):
+    first: int
+    second: int
+    turned: bool  # One is a mirror image of the other, or is turned by more than 45 degrees.
+
+
+class Copies(NamedTuple):
+    """Of the samples of some splits, one split after the other."""
+
+    contents: list[str]
+    links: list[Link]
+
+    @property
+    def groups(self) -> np.ndarray:
+        return connected(len(self.contents), self.links)
+
+
+def exact_links(contents: Sequence[str]) -> list[Link]:
+    firsts: dict[str, int] = {}
+    pairs = ((row, firsts.setdefault(content, row)) for row, content in enumerate(contents))
+    return [Link(row, first, False) for row, first in pairs if row != first]

@@ -1,0 +1,146 @@
+"""An audit's figures, and what they mean for the user."""
+
+import logging
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from rich.table import Table
+
+from noisylab.audit.findings import SMALLEST_JUDGED, Findings
+from noisylab.output.console import show_table
+from noisylab.output.formats import SKIPPED
+
+log = logging.getLogger(__name__)
+SHOWN = 15  # classes on the terminal
+MEANINGS = {
+    "wrong_label": "They look like another class. A model learns their mistakes.",
+    "conflict": "Copies of one picture have different labels, so at most one label is right.",
+    "leak": "These test or validation images have a copy in training, which flatters accuracy.",
+    "copy": "They show the same picture as another file, which then counts more than once.",
+    "off_topic": "They resemble no class. Drop them, or give them a class of their own.",
+    "low_quality": "They are blank, or far darker or blurrier than the rest.",
+}
+
+
+def share(hits: np.ndarray, scale: float = 1) -> float | None:
+    return round(scale * float(hits.mean()), 4) if len(hits) else None
+
+
+def by_class(findings: Findings) -> list[dict[str, Any]]:
+    def counted(rows: np.ndarray, weights: np.ndarray | None = None) -> list[Any]:
+        return np.bincount(findings.given[rows], weights, len(findings.classes)).tolist()
+
+    judged = findings.judged
+    lines = [
+        {
+            "class": name,
+            "images": size,
+            "flagged": flagged,
+            "estimated_noise_rate": round(wrong / seen, 4) if seen else None,
+        }
+        for name, size, flagged, seen, wrong in zip(
+            findings.classes,
+            counted(np.ones_like(judged)),
+            counted(findings.flagged),
+            counted(judged),
+            counted(judged, 1 - findings.clean[judged]),
+            strict=True,
+        )
+    ]
+    return sorted(lines, key=lambda line: -(line["estimated_noise_rate"] or 0))
+
+
+def shared_groups(findings: Findings) -> int:
+    """How many of a list's groups, such as patients, are both trained and evaluated on."""
+    groups = [
+        part.split.groups for part in findings.verdicts.parts if part.split.groups is not None
+    ]
+    if not groups:
+        return 0
+    numbers = np.hstack(groups)
+    return len(np.intersect1d(numbers[findings.training], numbers[~findings.training]))
+
+
+def summary_of(findings: Findings) -> dict[str, Any]:
+    given, flagged, names = findings.given, findings.flagged, findings.classes
+    pairs = Counter(zip(given[flagged], findings.suggested[flagged], strict=True))
+    right, test = findings.predicted == given, findings.splits == "test"
+    interval = findings.verdicts.interval
+    return {
+        "images": len(given),
+        "flagged": int(flagged.sum()),
+        "skipped": len(findings.dataset.skipped),
+        "reviewed": int(findings.reviewed.sum()),
+        "estimated_noise_rate": share(1 - findings.clean[findings.judged]),
+        "training_noise_interval": interval and [round(bound, 4) for bound in interval],
+        "caution": findings.verdicts.caution,
+        "issues": {kind: int(found.sum()) for kind, found in findings.issues.items()},
+        "copy_groups": int(findings.group.max()),
+        "groups_in_training_and_evaluation": shared_groups(findings),
+        "test_acc": share(right[test], 100),
+        "test_acc_without_leaks": share(right[test & ~findings.issues["leak"]], 100),
+        "classes": by_class(findings),
+        "confusions": [
+            {"given": names[ours], "suggested": names[theirs], "images": images}
+            for (ours, theirs), images in pairs.most_common(100)
+        ],
+    }
+
+
+def sentences(summary: dict[str, Any]) -> list[str]:
+    """For the terminal and the review page alike."""
+    said, rate = [], summary["estimated_noise_rate"]
+    flagged = f"Flagged {summary['flagged']:,} of {summary['images']:,} labels"
+    if summary["caution"]:
+        said.append(
+            f"{flagged}. The share of wrong labels cannot be estimated: {summary['caution']}. "
+            "Expect many of the flagged labels to be right."
+        )
+    elif rate is not None:
+        interval = summary["training_noise_interval"]
+        within = " (in training, probably {:.1%} to {:.1%})".format(*interval) if interval else ""
+        said.append(f"{flagged}; about {rate:.1%} are wrong{within}.")
+    if summary["reviewed"]:
+        said.append(f"{summary['reviewed']:,} were reviewed before, and are not flagged again.")
+    if (accuracy := summary["test_acc"]) is not None:
+        honest = summary["test_acc_without_leaks"]
+        more = (
+            f", and {honest:.1f}% of those with no copy in training" if honest is not None else ""
+        )
+        said.append(f"The model agrees with {accuracy:.1f}% of the test labels{more}.")
+    if count := summary["groups_in_training_and_evaluation"]:
+        said.append(
+            f"{count:,} group(s) are both trained and evaluated on, which flatters accuracy."
+        )
+    return said
+
+
+def show(findings: Findings, summary: dict[str, Any]) -> None:
+    classes = Table("Given label", "Images", "Flagged", "Estimated noise")
+    for line in summary["classes"][:SHOWN]:
+        rate = "too few to judge" if (r := line["estimated_noise_rate"]) is None else f"{r:.1%}"
+        classes.add_row(line["class"], str(line["images"]), str(line["flagged"]), rate)
+    show_table(classes)
+    confused, issues = (
+        Table("Labelled as", "Looks like", "Images"),
+        Table("Issue", "Images", "Meaning"),
+    )
+    for line in summary["confusions"][:5]:
+        confused.add_row(*map(str, line.values()))
+    for kind, count in summary["issues"].items():
+        if count:
+            issues.add_row(kind, f"{count:,}", MEANINGS[kind])
+    for table in (confused, issues):
+        if table.row_count:
+            show_table(table)
+    if unjudged := int((~findings.judged).sum()):
+        log.warning(
+            "%d label(s) were not judged: their class has under %d training images, or too few "
+            "apart from their own copies and group.",
+            *(unjudged, SMALLEST_JUDGED),
+        )
+    if summary["skipped"]:
+        log.warning("%d image(s) were left out: see %s.", summary["skipped"], SKIPPED)
+    for sentence in sentences(summary):
+        log.info("%s", sentence)

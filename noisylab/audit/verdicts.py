@@ -1,0 +1,50 @@
+"""What a judge makes of the labels of each split."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from datamodules.dataset import Split
+from lightning_modules.posterior import mass_on, posterior
+
+
+class Opinion(NamedTuple):
+    """A value for each sample."""
+
+    clean: np.ndarray  # the probability that its label is right; NaN if that cannot be judged
+    suggested: np.ndarray
+    runner_up: np.ndarray  # the likeliest class other than the given one
+    predicted: np.ndarray  # from the image alone
+
+    @classmethod
+    def of(cls, blocks: Iterable[tuple[Tensor, Tensor]], transition: Tensor) -> "Opinion":
+        """From blocks of logits with their labels."""
+        parts = []
+        for logits, labels in blocks:
+            beliefs = posterior(logits.softmax(1), labels, transition)
+            others = logits.scatter(1, labels[:, None], -torch.inf)
+            best = (own.argmax(1) for own in (beliefs, others, logits))
+            parts.append((mass_on(beliefs, labels), *best))
+        return cls(*(torch.cat(own).numpy() for own in zip(*parts, strict=True)))
+
+
+class Part(NamedTuple):
+    name: str
+    split: Split
+    opinion: Opinion
+    typicality: np.ndarray
+
+    @property
+    def paths(self) -> list[str]:
+        """Images in an array are named by split and row."""
+        return list(self.split.paths or (f"{self.name}/{row}" for row in self.split.ids))
+
+
+class Verdicts(NamedTuple):
+    parts: list[Part]  # the training ones first
+    least_typicality: float
+    interval: tuple[float, float] | None = None  # of the share of wrong training labels
+    caution: str | None = None

@@ -1,0 +1,50 @@
+"""How much an image resembles its nearest class, which tells the off-topic ones.
+
+Strays come in clusters and so have close neighbours. They are still far from every class's mean.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+BLOCK = 4096
+TRIMMED = 0.25  # the least typical share, which is left out of the means
+
+
+class ClassMeans(NamedTuple):
+    directions: Tensor  # (class, feature)
+    threshold: float  # An image that is less typical than this is off topic.
+
+    def typicality(self, features: Tensor) -> Tensor:
+        """The cosine with the nearest class's mean."""
+        directions = self.directions.to(features).T
+        return torch.cat([(normalize(own) @ directions).amax(1) for own in features.split(BLOCK)])
+
+
+def fit_class_means(features: Tensor, labels: Tensor, classes: int) -> tuple[ClassMeans, Tensor]:
+    """The means, and each sample's typicality by means that leave it out."""
+    blocks = torch.arange(len(labels)).split(BLOCK)
+    kept, scores = torch.ones(len(labels), 1), torch.empty(len(labels))
+    for last in (False, True):
+        sums = torch.zeros(classes, features.shape[1])
+        for rows in blocks:
+            sums.index_add_(0, labels[rows], normalize(features[rows]) * kept[rows])
+        for rows in blocks:
+            unit = normalize(features[rows])
+            own = torch.cosine_similarity(unit, sums[labels[rows]] - unit * kept[rows])[:, None]
+            if last:
+                own = (unit @ normalize(sums).T).scatter(1, labels[rows, None], own)
+            scores[rows] = own.amax(1)
+        if not last:
+            # Class by class, so that a varied class is not trimmed away.
+            order = scores.argsort()
+            order, sizes = order[labels[order].argsort(stable=True)], labels.bincount()
+            rank = order.argsort() - (sizes.cumsum(0) - sizes)[labels]
+            kept = (rank >= (TRIMMED * sizes[labels]).floor()).float()[:, None]
+    usual = float(scores.median())
+    spread = 1.48 * float((scores - usual).abs().median())
+    # Cosines spread widely in some networks, and crowd near 1 in those that end in a ReLU.
+    threshold = min(0.85 * usual, max(0.25 * usual, usual - 4 * spread))
+    return ClassMeans(normalize(sums), threshold), scores

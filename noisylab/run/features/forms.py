@@ -1,0 +1,109 @@
+"""The forms in which a trunk can run, and the fastest one that agrees with float32."""
+
+import copy
+import logging
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from datamodules.cache import cached
+from lightning_modules.step.engine import one_line
+from noisylab.models.onnx_files import runtime, session_for, to_onnx
+from noisylab.output.console import silenced
+from noisylab.run.devices import gains_from_bfloat16, has_native_bfloat16
+
+log = logging.getLogger(__name__)
+LEAST_COSINE = 0.98
+FEWEST_WEIGHTS = 1_000_000  # A smaller trunk is quick as it is.
+Features = Callable[[Tensor], Tensor]
+
+
+class Form(NamedTuple):
+    name: str
+    features: Features
+
+
+def exact_form(trunk: nn.Module) -> Form:
+    return Form("float32", trunk)
+
+
+def in_lower_precision(trunk: nn.Module, dtype: torch.dtype) -> Features:
+    own = copy.copy(trunk)
+    own.autocast = dtype  # type: ignore[assignment]
+    return own
+
+
+def in_int8(trunk: nn.Module, image: Tensor, identity: str, bits: int) -> Features:
+    def quantised(_: np.ndarray) -> list[bytes]:
+        runtime()
+        from onnxruntime.quantization import quantize_dynamic
+
+        log.info("Preparing an int8 copy of the network; this is done once.")
+        graph = to_onnx(trunk, image.float(), "features", any_batch=False)
+        del graph.graph.value_info[:]  # The quantiser transposes weights, and infers shapes anew.
+        with tempfile.TemporaryDirectory() as folder, silenced(), ExitStack() as stack:
+            # It logs to the root logger, which would then configure itself to print every line.
+            logging.root.addHandler(mute := logging.NullHandler())
+            stack.callback(logging.root.removeHandler, mute)
+            file = Path(folder, "int8.onnx")
+            quantize_dynamic(graph, file, ["MatMul"], per_channel=True, reduce_range=bits < 8)
+            return [file.read_bytes()]
+
+    (graph,) = cached(f"int{bits} {runtime().__version__}", [identity], quantised)
+    session = session_for(graph or b"", threads=1)
+
+    def features(images: Tensor) -> Tensor:
+        # One at a time, since the scale of the activations would otherwise follow the whole batch.
+        feeds = [{"images": own[None]} for own in images.float().contiguous().numpy()]
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            rows = pool.map(partial(session.run, None), feeds)
+            return torch.from_numpy(np.concatenate([row for (row,) in rows]))
+
+    return features
+
+
+def candidates(
+    trunk: nn.Module, images: Tensor, identity: str
+) -> Iterator[tuple[str, Callable[[], Features]]]:
+    """Fastest first, by a measured rule (docs/speed.md), so that a command gives one result."""
+    weights = sum(weight.numel() for weight in trunk.parameters())
+    linear = sum(part.weight.numel() for part in trunk.modules() if isinstance(part, nn.Linear))
+    if weights < FEWEST_WEIGHTS:
+        return
+    if images.is_cuda:
+        yield "float16", partial(in_lower_precision, trunk, torch.float16)
+    if images.is_cpu and linear > 0.8 * weights:
+        # Without VNNI, sums of 8-bit products can saturate.
+        bits = 8 if torch.cpu._is_vnni_supported() else 7
+        yield f"int{bits}", partial(in_int8, trunk, images[:1], identity, bits)
+    if images.is_cpu and has_native_bfloat16():
+        gains = gains_from_bfloat16(trunk, images[:1], len(images))
+        trunk.eval()
+        if gains:
+            yield "bfloat16", partial(in_lower_precision, trunk, torch.bfloat16)
+
+
+@torch.no_grad()
+def fastest_form(trunk: nn.Module, images: Tensor, identity: str) -> Form:
+    """`images` are a few of the user's. `identity` names the trunk and the shape of its input."""
+    for name, create in candidates(trunk, images, identity):
+        try:
+            features = create()
+            cosine = torch.cosine_similarity(features(images), trunk(images)).mean()
+        except Exception as error:  # Exporters and runtimes raise all kinds.
+            log.info("The network does not run in %s: %s.", name, one_line(error))
+            continue
+        if cosine >= LEAST_COSINE:
+            return Form(name, features)
+        log.info(
+            "In %s the network strays from float32 on these images (cosine %.3f).", name, cosine
+        )
+    return exact_form(trunk)
