@@ -113,7 +113,9 @@ def estimate_from(blocks: Iterable[Tensor], labels: Tensor, classes: int) -> Noi
 
     rate = 1 - float(beliefs[:, 0].mean())
     harshest = 1 - float(beliefs_given(short, 2 * scale, transition)[0][:, 0].mean())
-    low = min(anchored - margin(anchored, len(anchors)), rate - margin(rate, total))
+    # Even among the anchors, some of what looks like noise is the head's own error.
+    least = anchored - ANCHORS * max(0, disagreement - anchored) - margin(anchored, len(anchors))
+    low = min(least, rate - margin(rate, total))
     # A head agrees with some wrong labels, about as often as it is in doubt.
     high = max(rate, harshest) + rate * (1 - sure) + margin(rate, total)
     chance = float(sizes[predicted.clamp_max(len(sizes) - 1)].float().mean()) / total

@@ -12,7 +12,7 @@ from pkgutil import resolve_name
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 from torch import nn
 
 from datamodules.dataset import Dataset, Split
@@ -27,6 +27,8 @@ QUICK = ["data.name=digits", "data.subset=301", "data.batch_size=32", "trainer.m
 QUICK += ["trainer.accelerator=cpu", "wandb.mode=disabled", "output_dir=run"]
 # Methods that between them use everything that the step offers. `check_method` runs on all.
 VARIED = "standard", "dividemix", "sieve"
+# An audit by a tiny network with random weights, which tells `COLOURS` apart with no download.
+LOCAL = "model.name=test_resnet", "data.size=32", "trainer.accelerator=cpu", "output_dir=audit"
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
 
 
@@ -119,14 +121,33 @@ def photo(colour, seed, size=(40, 30)):
     return Image.fromarray((np.array(COLOURS[colour]) + grain).astype(np.uint8))
 
 
-def photo_folder(root, each=10, seed=0, wrong=0):
+def scene(colour, seed):
+    """Shapes in shades of one colour, with corners enough to find it again after an edit."""
+    draws, image = np.random.default_rng(seed), Image.new("RGB", (160, 120), COLOURS[colour])
+    for _ in range(70):
+        corners = draws.uniform(0, 1, 2) * image.size + draws.normal(0, 14, (4, 2))
+        shade = np.array(COLOURS[colour]) * draws.uniform(0.1, 1.1) + draws.uniform(0, 30, 3)
+        ImageDraw.Draw(image).polygon(corners.ravel().tolist(), tuple(shade.astype(int)))
+    return image
+
+
+def scene_folder(root, **options):
+    return photo_folder(root, draw=scene, **options)
+
+
+def issues_of(kind):
+    rows = rows_of("audit/issues.csv")
+    return sorted(row["path"] for row in rows if kind in row["issue"].split(";"))
+
+
+def photo_folder(root, each=10, seed=0, wrong=0, draw=photo):
     """Class folders of coloured images; the first `wrong` of each class have the next colour."""
     names = list(COLOURS)
     for number, name in enumerate(names):
         Path(root, name).mkdir(parents=True)
         for index in range(each):
             colour = names[(number + (index < wrong)) % 3]
-            photo(colour, [seed, number, index]).save(Path(root, name, f"{seed}-{index:03}.png"))
+            draw(colour, [seed, number, index]).save(Path(root, name, f"{seed}-{index:03}.png"))
     return Path(root)
 
 

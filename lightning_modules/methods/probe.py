@@ -19,11 +19,15 @@ from lightning_modules.method import Batch, Method, Pass, Problem, Verdict
 from lightning_modules.noise_estimate import CANDIDATES, estimate_from
 from lightning_modules.posterior import TINY
 
-BACKBONE, PATCH, SIDE = "vit_small_patch14_dinov2.lvd142m", 14, 140
+BACKBONE, PATCH = "vit_small_patch14_dinov2.lvd142m", 14
+# The side that the backbone sees. Photos get the larger one, unless there are many of them.
+SIDE, PHOTO_SIDE, MANY_PHOTOS = 140, 182, 5000
 FOLDS = 5
 FEWEST_STEPS = 30  # in an epoch, for which a small set is repeated
 FEWEST_EXAMPLES = 4  # of its class in the other folds, for a label to be judged
 BLOCK = 4096
+# Features are scaled to this length, and offsets multiplied, so that one rate suits any network.
+LENGTH, OFFSET_GAIN = 30, 7
 
 
 def dealt(groups: np.ndarray, labels: np.ndarray, draws: np.random.Generator) -> np.ndarray:
@@ -31,6 +35,15 @@ def dealt(groups: np.ndarray, labels: np.ndarray, draws: np.random.Generator) ->
     _, firsts, numbers = np.unique(groups, return_index=True, return_inverse=True)
     order = draws.permutation(len(firsts))
     return order[labels[firsts][order].argsort(kind="stable")].argsort()[numbers] % FOLDS
+
+
+def input_size(problem: Problem) -> int | None:
+    size = problem.size or 0
+    if not problem.pretrained:
+        return None
+    if size < SIDE or (size == PHOTO_SIDE and problem.samples > MANY_PHOTOS):
+        return SIDE
+    return size - size % PATCH if f"patch{PATCH}" in problem.network and size % PATCH else None
 
 
 class Probe(Method):
@@ -53,15 +66,12 @@ class Probe(Method):
 
     @classmethod
     def presets(cls, problem: Problem) -> dict[str, Any]:
-        patched, size = f"patch{PATCH}" in problem.network, problem.size or 0
-        rescaled = size < SIDE or (patched and size % PATCH)
         return {
             "model.name": BACKBONE,
-            "model.input_size": max(SIDE, size - size % PATCH)
-            if problem.pretrained and rescaled
-            else None,
+            "model.input_size": input_size(problem),
             "model.interpolation": "bicubic",
-            "data.size": problem.size and (SIDE if patched else 224),
+            "data.size": problem.size
+            and (PHOTO_SIDE if f"patch{PATCH}" in problem.network else 224),
             "data.batch_size": 512,
             "data.validation": 0,
             "trainer.max_epochs": 8,
@@ -88,7 +98,7 @@ class Probe(Method):
         width = min(CANDIDATES, classes)
         state = {
             "centre": centre.cpu(),
-            "scale": variance.mean().sqrt().clamp_min(TINY).cpu(),
+            "scale": (variance.sum().sqrt() / LENGTH).clamp_min(TINY).cpu(),
             "folds": torch.from_numpy(folds),
             "units": torch.from_numpy(units),
             "weights": torch.from_numpy(len(rows) / len(sizes) / sizes[units]).float(),
@@ -104,6 +114,10 @@ class Probe(Method):
         self.interval: tuple[float, float] | None = None
         self.caution: str | None = None
 
+    @property
+    def biases(self) -> Tensor:
+        return OFFSET_GAIN * self.offsets
+
     def configure_optimizers(self) -> Any:
         return self.optimisation.create([self.slopes, self.offsets])
 
@@ -113,7 +127,7 @@ class Probe(Method):
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         rows, inputs = batch.indices, (batch.images.flatten(1) - self.centre) / self.scale
-        logits = nn.functional.linear(inputs, self.slopes.flatten(0, 1), self.offsets.flatten())
+        logits = nn.functional.linear(inputs, self.slopes.flatten(0, 1), self.biases.flatten())
         classes = self.candidates[rows, None].expand(-1, FOLDS, -1)
         likelihoods = logits.unflatten(1, (FOLDS, -1)).log_softmax(2).gather(2, classes)
         losses = -(likelihoods * sharpen(self.beliefs[rows], 0.5)[:, None]).sum(2)
@@ -125,14 +139,14 @@ class Probe(Method):
         if batch_idx + 1 == self.trainer.num_training_batches:
             head: Any = self.network.body
             head.weight.copy_(self.slopes.mean(0) / self.scale)
-            head.bias.copy_(self.offsets.mean(0) - head.weight @ self.centre)
+            head.bias.copy_(self.biases.mean(0) - head.weight @ self.centre)
 
     def logits(self, features: Tensor, folds: Tensor) -> Tensor:
         """By the head that left out each row's fold, or by the mean head where the fold is -1."""
         inputs = (features - self.centre) / self.scale
         heads = [
-            (self.slopes.mean(0), self.offsets.mean(0)),
-            *zip(self.slopes, self.offsets, strict=True),
+            (self.slopes.mean(0), self.biases.mean(0)),
+            *zip(self.slopes, self.biases, strict=True),
         ]
         logits = inputs.new_empty(len(inputs), self.num_classes)
         for fold, (slopes, offsets) in enumerate(heads, start=-1):

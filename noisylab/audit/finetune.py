@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 from pytorch_lightning import Callback, Trainer
+from torch import nn
 
+from lightning_modules.methods.standard import Standard
 from noisylab.audit.choices import only
 from noisylab.audit.verdicts import Opinion
 from noisylab.config.loading import Settings, merged, nested
@@ -22,6 +24,7 @@ IMAGES_SEEN = 200_000
 # Small steps: the head already fits, and large ones would undo the pretraining.
 RECIPE = {
     "name": "finetune",
+    "method.name": f"{__name__}:FineTune",
     "wandb.mode": "disabled",
     "augment": ["crop", AUTO_FLIP],
     "data.batch_size": 32,
@@ -33,6 +36,15 @@ RECIPE = {
         "warmup": 0.1,
     },
 }
+
+
+class FineTune(Standard):
+    """BatchNorm keeps the statistics under which the probe's head was fitted."""
+
+    def on_pass_start(self, network: int) -> None:
+        for part in self.network.modules():
+            if isinstance(part, nn.BatchNorm1d | nn.BatchNorm2d):
+                part.eval()
 
 
 class StartFrom(Callback):

@@ -27,13 +27,18 @@ def without_orientation_classes(
     classes = {link: frozenset(given[list(link[:2])].tolist()) for link in links if link.turned}
     twins = Counter({frozenset(link[:2]): pair for link, pair in classes.items()}.values())
 
-    def is_other_class(link: Link) -> bool:
-        if len(pair := classes.get(link, frozenset())) < 2:
-            return False
-        alike = sum(twins[frozenset([label])] for label in pair)
-        return (clean[list(link[:2])] > 0.5).all() or twins[pair] >= max(FEWEST_TWINS, 2 * alike)
+    oriented = {
+        label
+        for pair, count in twins.items()
+        if count >= max(FEWEST_TWINS, 2 * sum(twins[frozenset([own])] for own in pair))
+        for label in pair
+    }
 
-    return [link for link in links if not is_other_class(link)]
+    def is_other_class(link: Link) -> bool:
+        upheld = len(classes[link]) > 1 and (clean[list(link[:2])] > 0.5).all()
+        return upheld or classes[link] <= oriented
+
+    return [link for link in links if not (link.turned and is_other_class(link))]
 
 
 def relations_of(

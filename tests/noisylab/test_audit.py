@@ -1,21 +1,26 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from helpers import json_of, photo, photo_folder, rows_of, run
-from sklearn.metrics import roc_auc_score
+from helpers import (
+    LOCAL,
+    issues_of,
+    json_of,
+    photo,
+    photo_folder,
+    rows_of,
+    run,
+    scene,
+    scene_folder,
+)
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
-from datamodules.label_files import file as from_file
-from datamodules.sources import arrays, folder
-from noisylab.audit import features
-from noisylab.audit.probe import fit_probe
+from noisylab.audit import audit
+from noisylab.errors import UserError
 from noisylab.models import load_model
-
-# A tiny network with random weights tells these colours apart, and needs no download.
-LOCAL = "model.name=test_resnet", "trainer.accelerator=cpu", "output_dir=audit"
-CLASS = "=SUM(1) <img src=x onerror=alert(1)> é"
-FILE = '"<b>, & $(x).png'
+from noisylab.run.features import extraction
 
 
 def flagged(audit="audit"):
@@ -30,35 +35,62 @@ def planted(prefix="", seed=0, wrong=3):
     ]
 
 
-def test_audit_finds_planted_errors_in_every_split_and_gives_a_model(cli, monkeypatch):
+def test_audit_finds_planted_errors_in_every_split_and_gives_a_model(cli):
     photo_folder("set/train", each=30, wrong=3)
     photo_folder("set/test", seed=1, wrong=1)
     status, output = cli("audit", "set", *LOCAL)
     assert status == 0 and "Flagged 12 of 120" in output
-    assert flagged() == planted("test/", 1, 1) + planted("train/")
-    probabilities = [float(row["clean_probability"]) for row in rows_of("audit/issues.csv")]
+    assert flagged() == planted("test/", 1, 1) + planted("train/") == issues_of("wrong_label")
+    rows = rows_of("audit/issues.csv")
+    assert " ".join(rows[0]) == (
+        "path given_label suggested_label clean_probability flagged split issue copy_group"
+    )
+    probabilities = [float(row["clean_probability"]) for row in rows]
     assert probabilities == sorted(probabilities) and len(probabilities) == 120
     summary = json_of("audit/audit.json")
     assert summary["estimated_noise_rate"] == pytest.approx(0.1, abs=0.02)
+    assert summary["training_noise_interval"][0] < 0.1 < summary["training_noise_interval"][1]
     assert {"given": "red", "suggested": "green", "images": 4} in summary["confusions"]
 
     assert cli("predict", "audit", "set/test/red", "--output", "said.csv")[0] == 0
     assert [row["label"] for row in rows_of("said.csv")] == ["green"] + ["red"] * 9
-    monkeypatch.setattr(features, "outputs_for", None)  # The features are cached by now.
-    assert cli("audit", "set", *LOCAL)[0] == 0
 
 
-@pytest.mark.parametrize("source", ["finetune", "run"])
-def test_audit_through_sieve(source, cli):
+def test_features_are_computed_only_for_new_content(cli, monkeypatch):
+    def counting(network, images, device, side, rows):
+        computed.append(len(rows))
+        return outputs_for(network, images, device, side, rows)
+
+    computed, outputs_for = [], extraction.outputs_for
+    monkeypatch.setattr(extraction, "outputs_for", counting)
+    photo_folder("set")
+    fixed = *LOCAL, "data.mean=[0.4,0.4,0.4]", "data.std=[0.3,0.3,0.3]"  # as a pretrained network's
+    assert cli("audit", "set", *fixed)[0] == 0
+    Path("set/red/0-000.png").rename("set/blue/moved.png")
+    photo("red", 7).save("set/red/new.png")
+    photo("red", 8).save("set/red/0-001.png")
+    assert cli("audit", "set", *fixed)[0] == 0
+    assert computed == [30, 2] and flagged() == ["blue/moved.png"]
+
+
+@pytest.mark.parametrize("source", ["finetune", "sieve", "standard", "probe"])
+def test_audit_of_a_run_and_with_fine_tuning(source, cli):
     photo_folder("set", each=60, wrong=6)
-    own = "model.name=small_cnn", "trainer.max_epochs=10", "augment=[crop]"
-    if source == "run":
-        run("data.name=folder", "data.root=set", "data.size=16", "method.name=sieve", *own)
-        assert cli("audit", "run")[0] == 0
-    else:
+    own = ["model.name=small_cnn", "trainer.max_epochs=10"] + ["augment=[crop]"] * (
+        source != "probe"
+    )
+    if source == "finetune":
         assert cli("audit", "set", "--method", "finetune", *LOCAL, *own)[0] == 0
-        assert load_model("audit").classes == ["blue", "green", "red"]
-    assert flagged("run/audit" if source == "run" else "audit") == planted(wrong=6)
+        assert load_model("audit").predict(photo("green", 99)).label == "green"
+        (trained,) = Path("audit").glob("finetune-*")
+        # It starts where the probe ended, on labels that are already corrected.
+        assert float(rows_of(trained / "metrics.csv")[0]["loss"]) < np.log(3)
+    else:
+        run("data.name=folder", "data.root=set", "data.size=16", f"method.name={source}", *own)
+        judge = LOCAL[:2] if source == "standard" else ()
+        assert cli("audit", "run", *judge, "output_dir=audit")[0] == 0
+    assert flagged() == planted(wrong=6)
+    assert json_of("audit/audit.json")["judge"] == ("sieve" if source == "sieve" else "probe")
 
 
 def test_audit_overwrites_nothing_else_and_spares_tiny_classes(cli):
@@ -67,110 +99,140 @@ def test_audit_overwrites_nothing_else_and_spares_tiny_classes(cli):
     photo("red", 9).save("set/rare/only.png")
     run()
     assert "files of something else" in cli("audit", "set", *LOCAL, "output_dir=run")[1]
-    assert "too few to judge" in cli("audit", "set", *LOCAL)[1]
+    output = cli("audit", "set", *LOCAL)[1]
+    assert "too few to judge" in output and "classes are too small" in output
     assert flagged() == []
+
+
+def test_copies_do_not_vouch_for_each_other(cli):
+    root = scene_folder("set", each=14, wrong=2)
+    for file in sorted(root.glob("*/0-00[01].png")):
+        image = Image.open(file)
+        image.save(file.with_suffix(".same.png"))
+        ImageOps.mirror(image).save(file.with_suffix(".mirrored.png"))
+        image.crop((8, 4, 150, 112)).save(file.with_suffix(".cropped.jpg"), quality=90)
+    assert cli("audit", "set", *LOCAL)[0] == 0
+    copies = sorted(path.relative_to(root).as_posix() for path in root.glob("*/0-00[01].*"))
+    assert flagged() == copies == issues_of("copy")
+    groups = {
+        (row["path"].partition(".")[0], row["copy_group"]) for row in rows_of("audit/issues.csv")
+    }
+    assert len(groups) == 42 and len({group for _, group in groups}) == 1 + 6
+
+
+def test_leaks_and_conflicts_are_reported_where_training_would_stop(cli):
+    root = scene_folder("set/train")
+    scene_folder("set/test", each=2, seed=1, wrong=1)
+    Path("set/test/red/same.png").write_bytes((root / "red/0-000.png").read_bytes())
+    Image.open(root / "red/0-001.png").reduce(2).save("set/test/red/small.jpg")
+    Image.open(root / "red/0-002.png").save(root / "blue/also.png")
+    status, output = cli("audit", "set", *LOCAL)
+    assert status == 0 and "flatters accuracy" in output
+    assert issues_of("leak") == ["test/red/same.png", "test/red/small.jpg"]
+    assert issues_of("conflict") == ["train/blue/also.png", "train/red/0-002.png"]
+    summary = json_of("audit/audit.json")
+    assert (summary["test_acc"], summary["test_acc_without_leaks"]) == (62.5, 50)
+    assert "both trained and evaluated on" in cli("train", "data.name=folder", "data.root=set")[1]
+
+
+def test_one_path_with_two_labels_is_a_conflict(cli):
+    lines = [f"{file},{file.parent.name}" for file in sorted(photo_folder("set").glob("*/*"))]
+    Path("list.csv").write_text("\n".join(["path,label", *lines, "set/red/0-000.png,blue"]))
+    assert cli("audit", "list.csv", *LOCAL)[0] == 0
+    assert issues_of("conflict") == ["set/red/0-000.png"] * 2
+
+
+def test_a_turned_twin_is_no_conflict_where_orientation_is_the_class(cli):
+    for name in ("left", "right"):
+        Path("set", name).mkdir(parents=True)
+    for number in range(12):
+        scene("red", number).save(f"set/left/{number}.png")
+        ImageOps.mirror(scene("red", number)).save(f"set/right/{number}.png")
+    scene("red", 0).save("set/right/unturned.jpg")
+    assert cli("audit", "set", *LOCAL)[0] == 0
+    assert issues_of("conflict") == ["left/0.png", "right/unturned.jpg"] == issues_of("copy")
+
+
+def test_strays_and_poor_images_are_marked(cli):
+    scene_folder("set", each=20)
+    Image.new("RGB", (90, 90), "white").save("set/red/blank.png")
+    ImageEnhance.Brightness(scene("red", 1)).enhance(0.1).save("set/red/dark.png")
+    scene("red", 2).filter(ImageFilter.GaussianBlur(4)).save("set/red/blurry.png")
+    assert cli("audit", "set", *LOCAL)[0] == 0
+    assert issues_of("low_quality") == ["red/blank.png", "red/blurry.png", "red/dark.png"]
+
+
+def clusters(sizes, rate=0.0, width=32, seed=0, distance=3):
+    draws, classes = np.random.default_rng(seed), len(sizes)
+    true = np.repeat(np.arange(classes), sizes)
+    features = distance * np.eye(classes, width)[true] + draws.normal(size=(len(true), width))
+    others = (true + draws.integers(1, classes, len(true))) % classes
+    return features, np.where(draws.random(len(true)) < rate, others, true), true
 
 
 @pytest.mark.parametrize("rate", [0, 0.2])
 def test_small_classes_are_not_flagged_wholesale(rate):
-    draws = np.random.default_rng(0)
-    true = np.repeat(np.arange(4), [500, 250, 100, 50])
-    inputs = 3 * np.eye(4, 32)[true] + draws.normal(size=(900, 32))
-    given = np.where(draws.random(900) < rate, (true + draws.integers(1, 4, 900)) % 4, true)
-    clean = (
-        fit_probe(torch.tensor(inputs).float(), torch.tensor(given), 4)
-        .beliefs[range(900), given]
-        .numpy()
-    )
+    from sklearn.metrics import roc_auc_score
+
+    features, given, true = clusters([500, 250, 100, 50], rate)
+    table = audit(features, given)
+    clean = table.sort_index()["clean_probability"].to_numpy()
     assert (clean[(true == 3) & (given == 3)] < 0.5).mean() < 0.2
     assert 1 - clean.mean() == pytest.approx((true != given).mean(), abs=0.04)
     assert rate == 0 or roc_auc_score(true == given, clean) > 0.98
+    low, high = table.attrs["training_noise_interval"]
+    assert low <= (true != given).mean() <= high and table.attrs["caution"] is None
 
 
-def export(page):
-    with page.expect_download() as download:
-        page.click("#export")
-    download.value.save_as("downloads/corrected.csv")
-    return Path("downloads/corrected.csv")
+def test_noise_in_one_class_alone_is_found():
+    features, given, true = clusters([400] * 4, distance=5)
+    given[:160] = 1
+    table = audit(features, given).sort_index()
+    assert (table["flagged"] != (given != true)).mean() < 0.01
 
 
-def test_reviewing_in_a_browser(cli, page):
-    root = photo_folder("set", each=30, wrong=4)
-    (root / "red/0-000.png").rename(root / "red" / FILE)
-    (root / "red").rename(root / CLASS)
-    assert cli("audit", "set", *LOCAL)[0] == 0
-    assert f"'{CLASS}/{FILE}" in flagged()
-    page.goto(Path("audit/review.html").resolve().as_uri())
-    page.select_option("#filter", label=CLASS)
-    paths = page.locator("article .path").all_inner_texts()[:4]
-    assert f"{CLASS}/{FILE}" in paths
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    for key in "krdku":
-        page.keyboard.press(key)
-    page.select_option("#other", label="blue")
-
-    page.reload()
-    page.select_option("#filter", label=CLASS)
-    choices = page.locator("article .choice").all_inner_texts()[:4]
-    assert choices == ["kept", "now green", "dropped", "now blue"]
-    data = folder.load(export(page), side=8)
-    labels = {
-        path: data.classes[label]
-        for path, label in zip(data.train.paths, data.train.labels, strict=True)
-    }
-    assert [labels.get(str(root.resolve() / path)) for path in paths] == [
-        CLASS,
-        "green",
-        None,
-        "blue",
-    ]
-    assert len(labels) == 89
+def test_features_that_say_nothing_give_no_estimate():
+    features, given, _ = clusters([200] * 3, distance=0)
+    assert "too weak" in audit(features, given).attrs["caution"]
 
 
-def test_reviewing_arrays_gives_a_label_file(cli, page):
-    images = folder.load(photo_folder("set", each=30, wrong=2), side=16).train
-    np.savez("set.npz", train_images=images.images, train_labels=images.labels)
-    assert cli("audit", "set.npz", *LOCAL, "model.input_size=32")[0] == 0
-    page.goto(Path("audit/review.html").resolve().as_uri())
-    for key in "drrrrrr":  # An array's rows cannot be dropped.
-        page.keyboard.press(key)
-    corrected = from_file(arrays.load(Path("set.npz")), None, export(page))
-    assert np.flatnonzero(corrected != images.labels).tolist() == [0, 1, 30, 31, 60, 61]
+def test_strays_that_resemble_each_other_are_off_topic():
+    features, given, _ = clusters([100] * 3, distance=9)
+    features[:15] = np.random.default_rng(1).normal(9 * np.eye(32)[20], size=(15, 32))
+    table = audit(torch.tensor(features), given).sort_index()
+    assert np.flatnonzero(table["issue"].str.contains("off_topic")).tolist() == list(range(15))
 
 
-def test_rows_that_a_run_held_out_are_reviewed_as_training_rows(cli, page):
-    train = folder.load(photo_folder("set", each=60, wrong=6), side=16).train
-    parts = {"train": train, "val": train.take(np.arange(10, 180, 20))}
-    keys = "images", "labels"
-    np.savez("set.npz", **{f"{n}_{k}": getattr(p, k) for n, p in parts.items() for k in keys})
-    own = "data.name=arrays", "data.root=set.npz", "data.holdout=0.3", "model.name=small_cnn"
-    run(*own, "method.name=sieve", "trainer.max_epochs=20", "augment=[crop]")
-    assert cli("audit", "run")[0] == 0
-    page.goto(Path("run/audit/review.html").resolve().as_uri())
-    exported = from_file(arrays.load(Path("set.npz")), None, export(page))
-    assert np.array_equal(exported, train.labels)
-    assert [row["split"] for row in rows_of("run/audit/issues.csv")].count("train") == 180
+def test_a_group_is_judged_by_heads_that_saw_none_of_it():
+    """Each patient has a feature of their own, by which a head could learn their wrong label."""
+    features, given, _ = clusters([200] * 2, distance=5, width=60)
+    patients = np.arange(400) // 10
+    features += 12 * np.eye(60)[10 + patients]
+    names = np.array(["no", "yes"])[given ^ (patients % 10 == 0)]
+    alone, grouped = (audit(features, names, groups=own).sort_index() for own in (None, patients))
+    assert alone["flagged"].sum() < 10
+    assert (grouped["flagged"] != (patients % 10 == 0)).sum() < 5
+    assert grouped["suggested_label"][0] == "no"
 
 
-def test_predict_prepares_images_as_the_run_did(cli):
-    photo_folder("set/train", wrong=3)
-    photo_folder("set/test", seed=1, wrong=2)
-    result = run(
-        "data.name=folder",
-        "data.root=set",
-        "data.size=70",
-        "model.name=small_cnn",
-        "method.name=dividemix",
-    )
-    Path("broken.jpg").write_bytes(b"junk")
-    status, output = cli("predict", "run", "set/test", "broken.jpg", "--output", "said.csv")
-    assert status == 1 and "broken.jpg" in output
-    rows = rows_of("said.csv")
-    assert 100 * np.mean(
-        [row["label"] == Path(row["path"]).parent.name for row in rows]
-    ) == pytest.approx(result["last_acc"])
-    model = load_model("run")
-    image = model.read(rows[0]["path"])
-    for form in (image, image / 255):
-        expected = [float(rows[0][f"p({name})"]) for name in model.classes]
-        assert model(form).softmax(1)[0].tolist() == pytest.approx(expected, abs=1e-4)
+def test_a_path_gives_the_table_of_the_command():
+    table = audit(photo_folder("set", each=20, wrong=1), overrides=LOCAL)
+    written = pd.read_csv("audit/issues.csv")
+    assert table["path"].tolist() == written["path"].tolist() and list(table) == list(written)
+    assert sorted(table.query("flagged")["path"]) == planted(wrong=1)
+
+
+@pytest.mark.parametrize(
+    ("features", "labels", "message"),
+    [
+        (np.ones((4, 2)), None, "need their labels"),
+        (np.ones((4, 2)), [0, 1], "each of 4 rows"),
+        (np.ones((2, 2)), ["a", None], "no value in row 1"),
+        (np.ones((2, 2)), [1, 1], "two classes"),
+        ([[1, np.nan], [1, 2]], [0, 1], "finite"),
+        ([["a"], ["b"]], [0, 1], "array of numbers"),
+    ],
+)
+def test_bad_features_are_named(features, labels, message):
+    with pytest.raises(UserError, match=message):
+        audit(features, labels)

@@ -65,7 +65,9 @@ def test_every_built_in_study_resolves(path):
 
 def test_the_baselines_share_network_augmentation_and_length():
     configs = [cell.config for cell in expand(Path("studies/baselines.yaml"), {}, seeds=[0])[1]]
-    assert {config.method.name for config in configs} == set(METHODS)
+    assert {config.method.name for config in configs} == set(METHODS) - {
+        "probe"
+    }  # It is pretrained.
     shared = {(c.model.name, *c.augment[:2], c.trainer.max_epochs) for c in configs}
     assert shared == {("preact_resnet18", "crop", "flip", 200)}
 

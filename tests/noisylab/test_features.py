@@ -1,0 +1,107 @@
+"""Frozen features, and the probe as a run."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import json_of, photo_folder, rows_of, run
+from sklearn.datasets import load_sample_images
+from torch import nn
+
+from lightning_modules.networks import Classifier
+from noisylab.config.data_presets import DataSummary
+from noisylab.config.loading import load
+from noisylab.config.resolving import resolve
+from noisylab.errors import UserError
+from noisylab.models import load_model
+from noisylab.run.features import forms
+
+
+def wide_trunk():
+    torch.manual_seed(0)
+    return Classifier(nn.Sequential(nn.Flatten(), nn.Linear(192, 6000)), [0.5], [0.3]).eval()
+
+
+def test_int8_features_do_not_depend_on_batch_mates():
+    images = torch.randint(100, 150, (6, 3, 8, 8), dtype=torch.uint8)
+    form = forms.fastest_form(wide_trunk(), images, "wide")
+    mates = torch.cat([images[:1], torch.full_like(images, 255)])
+    assert form.name.startswith("int") and form.features(mates)[0].equal(form.features(images)[0])
+
+
+@pytest.mark.parametrize("fault", ["strays", "fails"])
+def test_a_form_that_does_not_agree_is_not_used(fault, monkeypatch):
+    def faulty(trunk, *_):
+        return lambda images: -trunk(images) if fault == "strays" else 1 / 0
+
+    monkeypatch.setattr(forms, "in_int8", faulty)
+    monkeypatch.setattr(forms, "has_native_bfloat16", lambda: False)
+    assert forms.fastest_form(wide_trunk(), torch.rand(2, 3, 8, 8), "wide").name == "float32"
+
+
+def test_with_the_real_weights(caplog):
+    """The one test that downloads: DINOv2 tells crops of two photos apart, under wrong labels."""
+    caplog.set_level("INFO")
+    draws, photos = np.random.default_rng(0), load_sample_images().images
+    true, corners = np.arange(240) % 2, draws.integers(0, 100, (240, 2)) * [1, 3]
+    crops = [
+        photos[n][y : y + 320 : 5, x : x + 320 : 5] for n, (y, x) in zip(true, corners, strict=True)
+    ]
+    parts = {"train": slice(200), "test": slice(200, None)}
+    np.savez(
+        "set.npz",
+        **{
+            f"{n}_{k}": np.array(v[own])
+            for n, own in parts.items()
+            for k, v in (("images", crops), ("labels", true))
+        },
+    )
+    own = "data.name=arrays", "data.root=set.npz", "data.subset=null", "noise.rate=0.4"
+    result = run(*own, config="probe.yaml")
+    assert "train images, in int" in caplog.text and "test images, in float32" in caplog.text
+    assert result["estimated_noise_rate"] == pytest.approx(result["realised_noise_rate"], abs=0.02)
+    logits = load_model("run")(torch.tensor(np.array(crops[200:])).permute(0, 3, 1, 2))
+    assert 100 * (logits.argmax(1).numpy() == true[200:]).mean() == result["last_acc"] == 100
+
+
+@pytest.mark.parametrize(
+    ("overrides", "sizes"),
+    [
+        ("data.name=cifar100", (None, 140)),
+        ("data.name=folder", (182, 140)),
+        ("data.name=folder data.subset=5000", (182, None)),
+        ("data.name=folder data.size=64", (64, 140)),
+        ("data.name=folder data.size=230", (230, 224)),
+        ("data.name=folder model.name=resnet50.a1_in1k", (224, None)),
+    ],
+)
+def test_the_backbone_is_given_a_size_that_it_takes(overrides, sizes):
+    config = resolve(load("probe.yaml", overrides.split()), DataSummary(5, 6000))
+    assert (config.data.size, config.model.input_size) == sizes and config.model.pretrained
+
+
+def test_the_probe_takes_no_augmentation():
+    with pytest.raises(UserError, match="augment has no effect"):
+        resolve(load("probe.yaml", ["augment=[crop]"]))
+
+
+def test_unreadable_streamed_images_are_left_out():
+    (photo_folder("set", each=20, wrong=2) / "blue/0-005.png").write_bytes(b"junk")
+    own = "data.name=folder", "data.root=set", "data.size=16", "data.resident_gib=0"
+    result = run(
+        *own, "model.name=small_cnn", "data.holdout=0", "noise.rate=0", config="probe.yaml"
+    )
+    assert (result["train_samples"], result["skipped_samples"]) == (59, 1)
+    doubted = [
+        r["path"][-7:] for r in rows_of("run/samples.csv") if float(r["clean_probability"]) < 0.5
+    ]
+    assert doubted == ["000.png", "001.png"] * 3
+    assert "too small" in json_of("run/result.json")["noise_caution"]
+
+
+@pytest.mark.gpu
+def test_the_probe_gives_on_a_gpu_what_it_gives_on_a_cpu():
+    own = "model.name=resnet18", "model.stem=cifar", "data.subset=400", "trainer.max_epochs=2"
+    on_cpu = run(*own, "accelerate=false", config="probe.yaml")
+    on_gpu = run(*own, "trainer.accelerator=gpu", "output_dir=gpu", config="probe.yaml")
+    assert on_gpu["hardware"]["step"] == "not compiled, in a CUDA graph"
+    assert on_gpu["last_acc"] == pytest.approx(on_cpu["last_acc"], abs=3)
