@@ -1,61 +1,183 @@
-"""Planted copies among photos, and false ones among look-alikes, beside CleanVision and Datalab."""
+"""Copies and off-topic images, beside CleanVision and Datalab. It needs the `bench` extra."""
 
-import io
+import os
+import resource
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
+import torch
+import typer
+from PIL import Image
+from sklearn.metrics import f1_score, roc_auc_score
+
+from benchmarks.common import header, line
+from benchmarks.planted import EDITS, mosaics, scans, with_copies
+from datamodules.copies.groups import Pictures
+from datamodules.sources import arrays, digits, folder, mnist
+from noisylab.audit.command import run_audit
+from noisylab.config.loading import load
+from noisylab.output.console import console
+from noisylab.run.features.frozen import Frozen
+from noisylab.run.training import load_run
 
 
-def cropped(image, share, draws):
-    left, top = draws.random(2) * (1 - share)
-    return image.crop(tuple([left, top, left + share, top + share] * np.tile(image.size, 2)))
+def audited(path):
+    return run_audit(path, {"output_dir": f"{path}-audit"})
 
 
-def recompressed(image, quality):
-    image.save(file := io.BytesIO(), "JPEG", quality=quality)
-    return Image.open(file)
+def numbered(sets, names):
+    """A group's number for each name, and 0 outside all sets."""
+    numbers = {name: number for number, own in enumerate(sets, 1) for name in own}
+    return np.array([numbers.get(name, 0) for name in names])
 
 
-EDITS = {
-    "Half size, JPEG quality 60": lambda image, _: recompressed(ImageOps.scale(image, 0.5), 60),
-    "25% brighter": lambda image, _: ImageEnhance.Brightness(image).enhance(1.25),
-    "Mirrored": lambda image, _: ImageOps.mirror(image),
-    "Turned by 90°": lambda image, _: image.transpose(Image.Transpose.ROTATE_90),
-    "Cropped to 90%": lambda image, draws: cropped(image, 0.9, draws),
-    "Tilted by 10°": lambda image, _: image.rotate(10, Image.Resampling.BICUBIC),
-    "Cropped to 75%": lambda image, draws: cropped(image, 0.75, draws),
-}
+def cleanvision_groups(path, names):
+    from cleanvision import Imagelab
+
+    lab, kinds = Imagelab(str(path), verbose=False), ("near_duplicates", "exact_duplicates")
+    lab.find_issues({kind: {} for kind in kinds}, n_jobs=1, verbose=False)
+    sets = [own for kind in kinds for own in lab.info[kind]["sets"]]
+    return numbered(sets, [str(path / name) for name in names])
 
 
-def with_copies(photos, root, each, seed):
-    """The photos, and `each` edited copies for every edit. Returns the pairs of files, by edit."""
-    draws, files, pairs = np.random.default_rng(seed), sorted(photos.rglob("*.jpg")), {}
-    for file in files:
-        (root / file.parent.name).mkdir(parents=True, exist_ok=True)
-        (root / file.parent.name / file.name).write_bytes(file.read_bytes())
-    chosen = draws.permutation(len(files))[: each * len(EDITS)].reshape(-1, each)
-    for (edit, change), rows in zip(EDITS.items(), chosen, strict=True):
-        for file in (files[row] for row in rows):
-            names = [f"{file.parent.name}/{prefix}{file.name}" for prefix in ("", "copy-")]
-            change(Image.open(file).convert("RGB"), draws).save(root / names[1], quality=90)
-            pairs.setdefault(edit, []).append(names)
-    return pairs
+def datalab(path):
+    """Its groups of near duplicates and its outlier scores, on the audit's own features."""
+    from cleanlab import Datalab
+
+    settings = load("probe.yaml", ["data.name=folder", f"data.root={path}"])
+    train = Frozen(*load_run(settings, auditing=True), torch.device("cpu")).features.train
+    lab = Datalab({"label": train.labels}, label_name="label", verbosity=0)
+    lab.find_issues(
+        features=train.images[:, 0, :, 0], issue_types={"near_duplicate": {}, "outlier": {}}
+    )
+    sets = lab.get_issues("near_duplicate")["near_duplicate_sets"]
+    groups = np.array([1 + min(row, *own) if len(own) else 0 for row, own in enumerate(sets)])
+    return groups, lab.get_issues("outlier")["outlier_score"].to_numpy()
 
 
-def scans(root, count, seed):
-    """Two printed forms, each filled in differently every time, and scanned a little askew."""
-    draws, font = np.random.default_rng(seed), ImageFont.load_default(11)
-    for number in range(count):
-        page, form = Image.new("L", (300, 400), 250), number % 2
-        pen = ImageDraw.Draw(page)
-        pen.text((20, 12), ("INVOICE", "DELIVERY NOTE")[form], 0, ImageFont.load_default(24))
-        for line in range(12):
-            top = 60 + (26 - 3 * form) * line
-            pen.rectangle((15, top, 285, top + 20), outline=60)
-            letters = draws.choice(list("abcdefghiklmnoprstuw    "), draws.integers(5, 30))
-            pen.text((20, top + 4), f"Item {line + 1}:  {''.join(letters)}", 0, font)
-        shift = tuple(draws.uniform(-4, 4, 2))
-        page = page.rotate(draws.normal(0, 0.7), 3, translate=shift, fillcolor=250)
-        (root / f"form{form}").mkdir(parents=True, exist_ok=True)
-        page.save(root / f"form{form}/{number}.jpg", quality=85)
-    return root
+def grouped(groups):
+    return f"{((groups > 0) & (np.bincount(groups)[groups] > 1)).mean():.2%}"
+
+
+def own_groups(dataset):
+    return 1 + Pictures(dataset, [dataset.train]).copies().groups
+
+
+def edits(root, scratch):
+    pairs = with_copies(root / "flowers", path := scratch / "edits", each=60, seed=0)
+    findings = audited(path)
+    rows = {name: row for row, name in enumerate(findings.paths)}
+    judges = [findings.group, own_groups(findings.dataset)]
+    judges += [cleanvision_groups(path, findings.paths), datalab(path)[0]]
+    header("Copies found", "Audit", "Hold-out", "CleanVision", "Datalab")
+    for edit, own in pairs.items():
+        first, second = np.array([[rows[name] for name in pair] for pair in own]).T
+        line(edit, *(f"{((g[first] == g[second]) & (g[first] > 0)).mean():.0%}" for g in judges))
+    originals = ["/copy-" not in name for name in findings.paths]
+    line("Grouped: untouched flowers", *(grouped(own[originals]) for own in judges))
+
+    forms = audited(path := scans(scratch / "scans", 400, seed=0))
+    rivals = cleanvision_groups(path, forms.paths), datalab(path)[0]
+    line(
+        "Grouped: 400 filled-in forms",
+        *map(grouped, (forms.group, own_groups(forms.dataset), *rivals)),
+    )
+    for name, data in (("digits", digits.load(root)), ("MNIST", mnist.load(root))):
+        line(f"Grouped: {name}", *[grouped(own_groups(data))] * 2, "", "")
+
+
+def vouching(root, scratch):
+    header("A fifth of the labels wrong", "F1 for the original files")
+    files, draws = sorted((root / "flowers/train").glob("*/*.jpg")), np.random.default_rng(0)
+    classes = sorted({file.parent.name for file in files})
+    wrong, copied = draws.random(len(files)) < 0.2, draws.random(len(files)) < 0.3
+    for title, path in (
+        ("Alone", scratch / "alone"),
+        ("30% with three edited copies", scratch / "with"),
+    ):
+        names = []
+        for file, is_wrong, is_copied in zip(files, wrong, copied, strict=True):
+            shift = is_wrong * (1 + len(names) % (len(classes) - 1))
+            label = classes[(classes.index(file.parent.name) + shift) % len(classes)]
+            (path / label).mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, path / label)
+            names.append(f"{label}/{file.name}")
+            for number in draws.permutation(len(EDITS))[: 3 * (is_copied and title != "Alone")]:
+                edit = list(EDITS.values())[number]
+                edit(Image.open(file).convert("RGB"), draws).save(
+                    path / label / f"{number}-{file.name}"
+                )
+        findings = audited(path)
+        flagged = dict(zip(findings.paths, findings.flagged, strict=True))
+        line(title, f"{f1_score(wrong, [flagged[name] for name in names]):.3f}")
+
+
+def strays(root, scratch):
+    header("40 strays among the flowers", "AUROC", "Marked", "Flowers marked", "Datalab's AUROC")
+    cifar = arrays.load(root / "cifar100.npz")
+    chairs = cifar.train.images[cifar.train.labels == cifar.classes.index("chair")]
+    kinds = {
+        "Chairs, all in one class": (map(Image.fromarray, chairs), 1),
+        "Forms, in all classes": (map(Image.open, scans(scratch / "forms", 40, 1).glob("*/*")), 5),
+        "Any CIFAR-100 images": (map(Image.fromarray, cifar.test.images), 5),
+    }
+    for number, (title, (images, spread)) in enumerate(kinds.items()):
+        path = shutil.copytree(root / "flowers/train", scratch / f"strays{number}")
+        folders = sorted(own for own in path.iterdir() if own.is_dir())
+        for index, image in zip(range(40), images, strict=False):
+            image.save(folders[index % spread] / f"stray{index}.png")
+        findings = audited(path)
+        stray, marked = (
+            np.array(["/stray" in own for own in findings.paths]),
+            findings.issues["off_topic"],
+        )
+        ours, theirs = (
+            roc_auc_score(stray, -own) for own in (findings.typicality, datalab(path)[1])
+        )
+        line(
+            title,
+            f"{ours:.3f}",
+            *(f"{marked[own].mean():.1%}" for own in (stray, ~stray)),
+            f"{theirs:.3f}",
+        )
+
+
+def scaling(root, scratch):
+    header("Photos, 350 of them copies", "Core-seconds", "Of them, matching", "GiB", "Copies found")
+    for count in (10_000, 100_000):
+        photos = mosaics(root / "flowers/train", scratch / f"mosaics{count}", count - 350, seed=0)
+        pairs = with_copies(photos, path := scratch / f"many{count}", each=50, seed=0)
+        data = folder.load(path, resident_gib=0)
+        start, pictures = time.process_time(), Pictures(data, [data.train])
+        pictures.sketches()
+        middle, groups = (
+            time.process_time(),
+            dict(zip(data.train.paths, pictures.copies().groups, strict=True)),
+        )
+        end, peak = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        found = [np.mean([groups[a] == groups[b] for a, b in own]) for own in pairs.values()]
+        shares = ", ".join(f"{own:.0%}" for own in found)
+        line(f"{count:,}", f"{end - start:.0f}", f"{end - middle:.0f}", f"{peak:.1f}", shares)
+
+
+PARTS = {part.__name__: part for part in (edits, vouching, strays, scaling)}
+
+
+def main(
+    root: Path,
+    parts: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(PARTS)}.")] = None,
+):
+    """ROOT holds MNIST, cifar100.npz, and class folders of photos in flowers/train and /test."""
+    console.quiet = True
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["NOISYLAB_CACHE"] = f"{scratch}/cache"
+        for part in parts or PARTS:
+            PARTS[part](root, Path(scratch))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -202,12 +202,14 @@ def studies(scratch):
 
 def own_images(scratch):
     header("Command", "Seconds", "GiB")
-    for count in (50, 1000):
+    for count in (50, 1000, 10_000):
         root, output = write_photos(scratch / f"own{count}", count), scratch / f"audit{count}"
         command_row(
             f"Audit of {count:,} photos", timed(*NOISYLAB, "audit", root, f"output_dir={output}")
         )
-        command_row(f"Predict {count:,} photos", timed(*NOISYLAB, "predict", output, root))
+        command_row("The same again", timed(*NOISYLAB, "audit", root, f"output_dir={output}"))
+        if count <= 1000:
+            command_row(f"Predict {count:,} photos", timed(*NOISYLAB, "predict", output, root))
 
 
 def scaling(scratch):
@@ -216,8 +218,7 @@ def scaling(scratch):
     for count in (10_000, 100_000):
         data = write_arrays(scratch / "many.npz", count, 0)
         options = (
-            "--method",
-            "features",
+            "model.name=resnet18.a1_in1k",
             "model.input_size=32",
             "noise.rate=0.2",
             f"output_dir={scratch}/many{count}",

@@ -40,7 +40,9 @@ def audit_features(
 ) -> tuple[Findings, pd.Index]:
     try:
         tensor = isinstance(values, torch.Tensor)
-        features = np.array(values.detach().float().cpu().numpy() if tensor else values, np.float32)  # type: ignore[union-attr]
+        features = np.asarray(
+            values.detach().float().cpu().numpy() if tensor else values, np.float32
+        )  # type: ignore[union-attr]
     except (TypeError, ValueError) as error:
         raise UserError(f"The features must be an array of numbers: {error}") from error
     if features.ndim != 2 or not features.size or not np.isfinite(features).all():

@@ -7,7 +7,7 @@ import pytest
 from helpers import rows_of, run, scene, scene_folder
 from PIL import Image
 
-from benchmarks.copies import EDITS, scans
+from benchmarks.planted import EDITS, scans
 from datamodules.copies import groups
 from datamodules.sources import digits, folder
 from noisylab.errors import UserError
