@@ -21,6 +21,7 @@ MOST_SHARPENING = 0.6
 AMPLE_CLASS = 300  # samples, from which on a head is sharpened in full
 SMALL_CLASS = 30
 WIDEST_USEFUL = 0.25
+AT_CHANCE = "the features are too weak, and predict the labels no better than chance"
 
 
 class NoiseEstimate(NamedTuple):
@@ -93,7 +94,8 @@ def estimate_from(blocks: Iterable[Tensor], labels: Tensor, classes: int) -> Noi
     predicted, differs = short.classes.gather(1, place[:, None])[:, 0], (place > 0).float()
     anchors = anchors_of(predicted, sureness, classes)
     anchored, disagreement = float(differs[anchors].mean()), float(differs.mean())
-    real = min(1, max(0.01, anchored / max(disagreement, 1e-6)))
+    # A few anchors that are all right do not show that there is no noise.
+    real = min(1, (anchored + 1 / len(anchors)) / max(disagreement, 1e-6))
     pattern = smoothed(counts_of(predicted * classes + labels, torch.ones_like(differs), classes))
     transition = torch.eye(classes, device=labels.device).lerp(pattern, real)
 
@@ -120,9 +122,11 @@ def estimate_from(blocks: Iterable[Tensor], labels: Tensor, classes: int) -> Noi
     high = max(rate, harshest) + rate * (1 - sure) + margin(rate, total)
     chance = float(sizes[predicted.clamp_max(len(sizes) - 1)].float().mean()) / total
     caution = None
-    if usual_size < SMALL_CLASS:
+    if 1 - disagreement < 1.1 * chance + margin(chance, total):
+        caution = AT_CHANCE
+    elif usual_size < SMALL_CLASS:
         caution = f"the classes are too small, with about {usual_size} distinct images each"
-    elif high - low > WIDEST_USEFUL or 1 - disagreement < 1.1 * chance + margin(chance, total):
+    elif high - low > WIDEST_USEFUL:
         caution = "the features are too weak to tell these classes apart"
     interval = 0.0 if caution else max(0.0, low), min(1.0, high)
     return NoiseEstimate(short.classes, beliefs, estimated, interval, caution)

@@ -16,7 +16,7 @@ from datamodules.batch import generator
 from lightning_modules.distributed import from_first
 from lightning_modules.losses import sharpen
 from lightning_modules.method import Batch, Method, Pass, Problem, Verdict
-from lightning_modules.noise_estimate import CANDIDATES, estimate_from
+from lightning_modules.noise_estimate import AT_CHANCE, CANDIDATES, estimate_from
 from lightning_modules.posterior import TINY
 
 BACKBONE, PATCH = "vit_small_patch14_dinov2.lvd142m", 14
@@ -114,7 +114,6 @@ class Probe(Method):
         self.interval: tuple[float, float] | None = None
         self.caution: str | None = None
 
-    @property
     def biases(self) -> Tensor:
         return OFFSET_GAIN * self.offsets
 
@@ -127,7 +126,7 @@ class Probe(Method):
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         rows, inputs = batch.indices, (batch.images.flatten(1) - self.centre) / self.scale
-        logits = nn.functional.linear(inputs, self.slopes.flatten(0, 1), self.biases.flatten())
+        logits = nn.functional.linear(inputs, self.slopes.flatten(0, 1), self.biases().flatten())
         classes = self.candidates[rows, None].expand(-1, FOLDS, -1)
         likelihoods = logits.unflatten(1, (FOLDS, -1)).log_softmax(2).gather(2, classes)
         losses = -(likelihoods * sharpen(self.beliefs[rows], 0.5)[:, None]).sum(2)
@@ -139,14 +138,14 @@ class Probe(Method):
         if batch_idx + 1 == self.trainer.num_training_batches:
             head: Any = self.network.body
             head.weight.copy_(self.slopes.mean(0) / self.scale)
-            head.bias.copy_(self.biases.mean(0) - head.weight @ self.centre)
+            head.bias.copy_(self.biases().mean(0) - head.weight @ self.centre)
 
     def logits(self, features: Tensor, folds: Tensor) -> Tensor:
         """By the head that left out each row's fold, or by the mean head where the fold is -1."""
         inputs = (features - self.centre) / self.scale
         heads = [
-            (self.slopes.mean(0), self.biases.mean(0)),
-            *zip(self.slopes, self.biases, strict=True),
+            (self.slopes.mean(0), self.biases().mean(0)),
+            *zip(self.slopes, self.biases(), strict=True),
         ]
         logits = inputs.new_empty(len(inputs), self.num_classes)
         for fold, (slopes, offsets) in enumerate(heads, start=-1):
@@ -154,12 +153,15 @@ class Probe(Method):
         return logits
 
     def held_out_logits(self, rows: Tensor) -> Iterator[Tensor]:
-        """Of the mean features of each row's unit."""
-        features, sizes = self.data.features, self.units.bincount()
-        shared = sizes[self.units] > 1
+        """Copies pool their features, and a clear one counts for more than a turned or cut one."""
+        features, shared = self.data.features, self.units.bincount()[self.units] > 1
         numbers, places = self.units[shared].unique(return_inverse=True)
-        sums = features.new_zeros(len(numbers), features.shape[1])
-        means = sums.index_add_(0, places, features[shared]) / sizes[numbers, None]
+        sums = features.new_zeros(len(numbers), features.shape[1] + 1)
+        for block, own in zip(shared.nonzero()[:, 0].split(BLOCK), places.split(BLOCK), strict=True):
+            sureness = self.logits(features[block], self.folds[block]).softmax(1).amax(1, True)
+            clear = sureness**10
+            sums.index_add_(0, own, clear * nn.functional.pad(features[block], (0, 1), value=1))
+        means = sums[:, :-1] / sums[:, -1:]
         for block in rows.split(BLOCK):
             inputs, copied = features[block], shared[block]
             inputs[copied] = means[torch.searchsorted(numbers, self.units[block][copied])]
@@ -176,7 +178,9 @@ class Probe(Method):
         self.candidates[judged] = from_first(noise.candidates)[places]
         self.beliefs[judged] = from_first(noise.beliefs)[places]
         self.transition.copy_(from_first(noise.transition))
-        self.interval, self.caution = noise.interval, noise.caution
+        # Through each other's verdicts, later rounds can fit labels that mean nothing.
+        if self.caution != AT_CHANCE:
+            self.interval, self.caution = noise.interval, noise.caution
         self.log("estimated_noise_rate", 1 - self.beliefs[rows, 0].mean().item())
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

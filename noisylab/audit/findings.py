@@ -43,7 +43,9 @@ class Findings:
         self.too_small = self.sizes < SMALLEST_JUDGED
         self.clean = np.where(self.too_small[self.given], np.nan, opinion.clean.astype(float))
         self.judged, self.predicted = ~np.isnan(self.clean), opinion.predicted
-        self.suggested = np.where(self.judged, opinion.suggested, self.given)
+        # No class can be suggested for an image that resembles none.
+        stray = self.judged & (self.typicality < verdicts.least_typicality)
+        self.suggested = np.where(self.judged & ~stray, opinion.suggested, self.given)
         self.runner_up = np.where(self.suggested == self.given, opinion.runner_up, self.suggested)
         labels = zip(self.contents, self.given.tolist(), strict=True)
         self.reviewed = np.array([mark(own, self.classes[label]) in marks for own, label in labels])
@@ -60,7 +62,7 @@ class Findings:
             "conflict": conflict & open_group,
             "leak": leak,
             "copy": open_group,
-            "off_topic": open_ & self.judged & (self.typicality < verdicts.least_typicality),
+            "off_topic": open_ & stray,
             "low_quality": open_ & (self.faults != ""),
         }
         self.order = np.argsort(self.clean, kind="stable")

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 from pytorch_lightning import Callback, Trainer
-from torch import nn
+from torch import Tensor, nn
 
-from lightning_modules.methods.standard import Standard
+from lightning_modules.method import Batch, Method
 from noisylab.audit.choices import only
 from noisylab.audit.verdicts import Opinion
 from noisylab.config.loading import Settings, merged, nested
@@ -38,8 +38,16 @@ RECIPE = {
 }
 
 
-class FineTune(Standard):
+class FineTune(Method):
     """BatchNorm keeps the statistics under which the probe's head was fitted."""
+
+    @classmethod
+    def mixing(cls, options: Any) -> dict[str, Any]:
+        return {}
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        images, targets = self.mixed(batch, batch.images, self.one_hot(batch.labels))
+        return {"loss": nn.functional.cross_entropy(self.network(images), targets)}
 
     def on_pass_start(self, network: int) -> None:
         for part in self.network.modules():

@@ -42,8 +42,8 @@ def resolve(settings: Settings, summary: DataSummary | None = None) -> Config:
     summary = summary or preset_of(draft.data.name).summary or NOT_YET_LOADED
     method = method_class(draft.method.name)
     own: Settings = {}
-    # A method's presets may choose the network and the length, and depend on both in turn.
-    for _ in range(2):
+    # A method's presets may choose network, size and length, and depend on them in turn.
+    for _ in range(3):
         model = nested(presets.model_choices(validated(merged(common, own, settings)), summary))
         draft = validated(merged(common, own, {"model": model["model"]}, settings))
         offered = method.presets(presets.problem_of(draft, summary))

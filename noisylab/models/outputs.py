@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from datamodules.images import ImageFiles
+from lightning_modules.step.engine import cudnn_tuning
 
 BATCH_PIXELS = 16 * 224 * 224
 
@@ -31,7 +32,8 @@ def outputs_for(
             failures |= failed
         else:
             block = images[rows[start : start + size]]
-        batch = network(torch.from_numpy(block).to(device).permute(0, 3, 1, 2))
+        with cudnn_tuning(False):
+            batch = network(torch.from_numpy(block).to(device).permute(0, 3, 1, 2))
         if start == 0:
             outputs = torch.empty(len(rows), batch.shape[1])
         outputs[start : start + size] = batch.cpu()

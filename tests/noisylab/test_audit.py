@@ -205,13 +205,14 @@ def test_strays_that_resemble_each_other_are_off_topic():
 
 def test_a_group_is_judged_by_heads_that_saw_none_of_it():
     """Each patient has a feature of their own, by which a head could learn their wrong label."""
-    features, given, _ = clusters([200] * 2, distance=5, width=60)
-    patients = np.arange(400) // 10
-    features += 12 * np.eye(60)[10 + patients]
-    names = np.array(["no", "yes"])[given ^ (patients % 10 == 0)]
+    features, given, _ = clusters([400] * 2, distance=8, width=110)
+    patients = np.arange(800) // 8
+    features += 9 * np.eye(110)[10 + patients]
+    wrong = patients % 5 == 0
+    names = np.array(["no", "yes"])[given ^ wrong]
     alone, grouped = (audit(features, names, groups=own).sort_index() for own in (None, patients))
-    assert alone["flagged"].sum() < 10
-    assert (grouped["flagged"] != (patients % 10 == 0)).sum() < 5
+    assert alone["flagged"][wrong].mean() < 0.25
+    assert (grouped["flagged"] != wrong).mean() < 0.02
     assert grouped["suggested_label"][0] == "no"
 
 

@@ -57,14 +57,16 @@ def test_stored_runs_are_reported(cli):
     assert "li2020dividemix" in Path("report/references.bib").read_text()
 
 
-def test_a_stored_audit_predicts_and_is_found(index, cli):
+def test_a_stored_audit_predicts_and_can_be_made_again(index, cli):
     (folder,) = Path("runs").glob("audit-*")
     assert cli("predict", folder, "photos/10", "--output", "predictions.csv")[0] == 0
     assert_same_table("predictions.csv", "expected/audit/predictions.csv")
-    flagged = {row["path"] for row in rows_of(folder / "issues.csv") if row["flagged"] == "True"}
-    for _ in range(2):
-        assert cli(*index["audit"].split())[0] == 0
-    assert flagged == {r["path"] for r in rows_of(folder / "issues.csv") if r["flagged"] == "True"}
+    old = rows_of(folder / "issues.csv")
+    assert cli(*index["audit"].split(), f"output_dir={folder}")[0] == 0
+    assert rows_of(folder / "issues.backup1.csv") == old
+    new = rows_of(folder / "issues.csv")
+    assert sorted(row["path"] for row in new) == sorted(row["path"] for row in old)
+    assert {row["flagged"] for row in new} == {"False"}  # None of these labels is wrong.
 
 
 def test_a_stored_search_goes_on(index, cli):

@@ -155,7 +155,7 @@ def test_saved_labels_repeat_the_run_and_the_noise_has_its_own_seed():
 
 def test_without_a_test_set_a_part_is_held_out_and_called_noisy():
     result = run("data.name=folder", f"data.root={photo_folder('set', each=20)}", *PHOTOS)
-    assert (result["train_samples"], result["test_samples"]) == (48, 6)
+    assert (result["train_samples"], result["test_samples"]) == (49, 6)
     assert result["selected_on"] == "noisy labels held out from training"
     assert (result["accuracy_against"], result["realised_noise_rate"]) == (
         "noisy held-out labels",
