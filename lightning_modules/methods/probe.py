@@ -55,7 +55,7 @@ class Probe(Method):
   year = {2024}
 }"""
     centre: Tensor
-    scale: Tensor
+    basis: Tensor
     folds: Tensor
     units: Tensor  # Copies under one label are one unit, which has one verdict and one weight.
     weights: Tensor
@@ -95,10 +95,12 @@ class Probe(Method):
         by_fold = np.bincount((folds * classes + labels)[firsts], minlength=FOLDS * classes)
         elsewhere = by_fold.reshape(FOLDS, classes).sum(0) - by_fold.reshape(FOLDS, classes)
         variance, centre = torch.var_mean(features, 0, correction=0)
+        # Adam moves every coordinate alike, and would seize on features that few samples have.
+        turn = np.linalg.qr(generator(0, 0, "basis").normal(size=(len(centre),) * 2)).Q
         width = min(CANDIDATES, classes)
         state = {
             "centre": centre.cpu(),
-            "scale": (variance.sum().sqrt() / LENGTH).clamp_min(TINY).cpu(),
+            "basis": torch.tensor(turn).float() * LENGTH / max(TINY, float(variance.sum()) ** 0.5),
             "folds": torch.from_numpy(folds),
             "units": torch.from_numpy(units),
             "weights": torch.from_numpy(len(rows) / len(sizes) / sizes[units]).float(),
@@ -125,8 +127,9 @@ class Probe(Method):
         return [Pass(labelled=np.tile(np.arange(self.num_samples), repeats))]
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
-        rows, inputs = batch.indices, (batch.images.flatten(1) - self.centre) / self.scale
-        logits = nn.functional.linear(inputs, self.slopes.flatten(0, 1), self.biases().flatten())
+        rows, inputs = batch.indices, batch.images.flatten(1) - self.centre
+        factors = inputs, self.basis, self.slopes.flatten(0, 1).T
+        logits = torch.linalg.multi_dot(factors) + self.biases().flatten()
         classes = self.candidates[rows, None].expand(-1, FOLDS, -1)
         likelihoods = logits.unflatten(1, (FOLDS, -1)).log_softmax(2).gather(2, classes)
         losses = -(likelihoods * sharpen(self.beliefs[rows], 0.5)[:, None]).sum(2)
@@ -137,12 +140,12 @@ class Probe(Method):
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         if batch_idx + 1 == self.trainer.num_training_batches:
             head: Any = self.network.body
-            head.weight.copy_(self.slopes.mean(0) / self.scale)
+            head.weight.copy_(self.slopes.mean(0) @ self.basis.T)
             head.bias.copy_(self.biases().mean(0) - head.weight @ self.centre)
 
     def logits(self, features: Tensor, folds: Tensor) -> Tensor:
         """By the head that left out each row's fold, or by the mean head where the fold is -1."""
-        inputs = (features - self.centre) / self.scale
+        inputs = (features - self.centre) @ self.basis
         heads = [
             (self.slopes.mean(0), self.biases().mean(0)),
             *zip(self.slopes, self.biases(), strict=True),
@@ -157,7 +160,9 @@ class Probe(Method):
         features, shared = self.data.features, self.units.bincount()[self.units] > 1
         numbers, places = self.units[shared].unique(return_inverse=True)
         sums = features.new_zeros(len(numbers), features.shape[1] + 1)
-        for block, own in zip(shared.nonzero()[:, 0].split(BLOCK), places.split(BLOCK), strict=True):
+        for block, own in zip(
+            shared.nonzero()[:, 0].split(BLOCK), places.split(BLOCK), strict=True
+        ):
             sureness = self.logits(features[block], self.folds[block]).softmax(1).amax(1, True)
             clear = sureness**10
             sums.index_add_(0, own, clear * nn.functional.pad(features[block], (0, 1), value=1))

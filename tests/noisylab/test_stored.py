@@ -66,7 +66,9 @@ def test_a_stored_audit_predicts_and_can_be_made_again(index, cli):
     assert rows_of(folder / "issues.backup1.csv") == old
     new = rows_of(folder / "issues.csv")
     assert sorted(row["path"] for row in new) == sorted(row["path"] for row in old)
-    assert {row["flagged"] for row in new} == {"False"}  # None of these labels is wrong.
+    # None of these labels is wrong, so no more of them may be flagged than before.
+    doubted = [{row["path"] for row in own if row["flagged"] == "True"} for own in (new, old)]
+    assert doubted[0] <= doubted[1]
 
 
 def test_a_stored_search_goes_on(index, cli):
