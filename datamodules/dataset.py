@@ -98,7 +98,7 @@ class Dataset:
         """Identifies the images and the source's labels."""
         parts: list[np.ndarray | bytes] = [self.stamp.encode(), repr(self.classes).encode()]
         for split in self.splits.values():
-            parts += [split.identity(), split.labels]
+            parts += [split.identity(), split.labels, b"" if split.groups is None else split.groups]
         return fingerprint(*parts)
 
 

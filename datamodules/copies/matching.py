@@ -4,6 +4,7 @@ An index proposes pairs. A mirror, a turn or matching keypoints lay one image ov
 are copies if their detail then agrees far better than that of the look-alikes around them.
 """
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
@@ -66,7 +67,7 @@ def thumbnail_links(sketches: np.ndarray) -> tuple[list[Link], np.ndarray]:
         cosines[..., 0] += 1e-3  # A symmetrical picture is not turned.
         best, turn[rows] = cosines.max(2)
         distance[rows] = 1 - best + 1e-3 * (turn[rows] == 0)
-    crowd = distance.quantile(0.75, dim=1)
+    crowd = distance.kthvalue(math.ceil(0.75 * others.shape[1])).values
     # Among varied photos, a crowd that is very near is itself a burst of copies.
     crowd = crowd.clamp_min(crowd.median().clamp_max(0.7) ** 2).clamp_max(0.7)
     close = distance < NEARER * torch.minimum(crowd[:, None], crowd[others]) ** 2

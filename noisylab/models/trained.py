@@ -120,12 +120,12 @@ class TrainedModel(nn.Module):
             found += self.predictions(self.scores(torch.cat(batch).to(device)))
         return found
 
-    def content(self) -> dict[str, Any]:
-        """What is stored. Its tensors are the model's own, not copies."""
+    def content(self, weights: Sequence[dict[str, Tensor]] = ()) -> dict[str, Any]:
+        """What is stored. `weights` are each network's, for a caller that has them already."""
         return {key: getattr(self, key) for key in ("classes", "channels", "size", "window")} | {
             "decoding": asdict(self.decoding),
             "model": self.model.model_dump(),
-            "weights": [dict(network.state_dict()) for network in self.networks],
+            "weights": list(weights) or [dict(network.state_dict()) for network in self.networks],
             "means": self.means and tuple(self.means),
         }
 

@@ -76,13 +76,13 @@ def split_up(config: Config, source: Dataset, folder: RunFolder | None) -> dict[
     train, data = source.train, config.data
     shares = {name: getattr(data, key) for name, key in KEYS.items() if name not in source.splits}
     shares = {name: share for name, share in shares.items() if share}
-    begun = folder is not None and (folder / IDENTITY).exists()
-    if not follows_content(config) or (folder and begun and not (folder / HOLDOUT).exists()):
+    identity = folder and folder.versioned(IDENTITY)
+    if not follows_content(config) or (identity and not identity.get("holdout_by_content")):
         return by_label(config, train, shares)
     if not (shares or method_class(config.method.name).frozen):
         return {"train": train}
     train, contents = with_copies(source)
-    if folder and begun:
+    if folder and identity and (folder / HOLDOUT).exists():
         return as_stored(train, folder, shares)
     return by_content(config, train, contents, shares)
 

@@ -121,7 +121,16 @@ class Results(Callback):
 
     def on_save_checkpoint(self, trainer: Trainer, method: Any, checkpoint: dict[str, Any]) -> None:
         """So that a stopped run can predict. Tensors that the checkpoint has are stored once."""
-        checkpoint["model"] = self.model_of(method).content()
+        prefixes, state = (
+            {part: f"{n}." for n, part in method.named_modules()},
+            checkpoint["state_dict"],
+        )
+        weights = [
+            {key.removeprefix(own): value for key, value in state.items() if key.startswith(own)}
+            for own in map(prefixes.get, () if self.frozen else method.deployed)
+            if own is not None
+        ]
+        checkpoint["model"] = self.model_of(method).content(weights)
 
     def on_train_end(self, trainer: Trainer, method: LightningModule) -> None:
         assert isinstance(method, Method)

@@ -21,7 +21,7 @@ from noisylab.config.resolving import method_class, resolve, validated
 from noisylab.config.schema import Config
 from noisylab.errors import UserError
 from noisylab.output.console import ToFile, logging_to, quieten_libraries, silenced
-from noisylab.output.formats import CHECKPOINT, FORMAT_VERSION, IDENTITY, LOG
+from noisylab.output.formats import CHECKPOINT, FORMAT_VERSION, LOG
 from noisylab.run.assembly import blank_images, create_datamodule, create_method, method_with
 from noisylab.run.augmentation import augmentation_callbacks
 from noisylab.run.checkpoints import Recorder
@@ -158,8 +158,12 @@ def run(
             stack.enter_context(locked(folder.path))
             folder.check(config, data.fingerprints)  # Again, now that no one else can write.
             stack.enter_context(logging_to(ToFile(folder / LOG)))
-            record = {"precision": {accelerator: trainer.precision}, "citation": method.citation}
-            if not (folder / IDENTITY).exists() and data.dataset.train.copies is not None:
+            record: dict[str, Any] = {
+                "precision": {accelerator: trainer.precision},
+                "citation": method.citation,
+            }
+            if data.dataset.train.copies is not None:
+                record["holdout_by_content"] = True
                 write_holdout(folder, data.dataset, data.held_out)
             run_id = folder.claim(config, data.fingerprints, code=code, **record)
             write_labels(folder, data)

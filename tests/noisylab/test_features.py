@@ -28,16 +28,24 @@ def test_int8_features_do_not_depend_on_batch_mates():
     assert form.name.startswith("int") and form.features(mates)[0].equal(form.features(images)[0])
 
 
+def test_the_exact_form_gives_the_trunks_own_features():
+    trunk, images = wide_trunk(), torch.randint(0, 255, (3, 3, 8, 8), dtype=torch.uint8)
+    form = forms.fastest_form(trunk, images, "wide", exact=True)
+    assert form.features is not trunk
+    torch.testing.assert_close(form.features(images), trunk(images))
+
+
 @pytest.mark.parametrize("fault", ["strays", "fails"])
 def test_a_form_that_does_not_agree_is_not_used(fault, monkeypatch):
     def faulty(trunk, *_):
         return lambda images: -trunk(images) if fault == "strays" else 1 / 0
 
-    monkeypatch.setattr(forms, "in_int8", faulty)
+    monkeypatch.setattr(forms, "in_onnx", faulty)
     monkeypatch.setattr(forms, "has_native_bfloat16", lambda: False)
     assert forms.fastest_form(wide_trunk(), torch.rand(2, 3, 8, 8), "wide").name == "float32"
 
 
+@pytest.mark.download
 def test_with_the_real_weights(caplog):
     """The one test that downloads: DINOv2 tells crops of two photos apart, under wrong labels."""
     caplog.set_level("INFO")

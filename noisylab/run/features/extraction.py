@@ -20,7 +20,7 @@ from noisylab.models.heads import head_of, trunk_of
 from noisylab.models.outputs import outputs_for
 from noisylab.output.console import console
 from noisylab.run.data import crop_size_of
-from noisylab.run.features.forms import Form, exact_form, fastest_form
+from noisylab.run.features.forms import EXACT, Form, fastest_form
 
 log = logging.getLogger(__name__)
 COMPARED = 8  # images on which a faster form must agree with float32
@@ -47,9 +47,13 @@ class Extractor:
         weights = (tensor.float().numpy() for tensor in trunk.state_dict().values())
         self.identity = fingerprint(repr((how, trunk)).encode(), *weights)
         self.width, self.trunk = head_of(network).in_features, trunk.to(device)
-        self.form = exact_form(self.trunk)
-        if config.accelerate and len(train) >= FEWEST_ACCELERATED:
-            self.form = fastest_form(self.trunk, images.to(device), self.identity)
+        self.examples = images.to(device)
+
+    def form_for(self, name: str) -> Form:
+        if not self.config.accelerate or len(self.dataset.splits[name]) < FEWEST_ACCELERATED:
+            return Form(EXACT, self.trunk)
+        # Accuracy must be that of the saved model, which runs in float32.
+        return fastest_form(self.trunk, self.examples, self.identity, exact=name != "train")
 
     def features(self, split: Split, form: Form, name: str) -> tuple[np.ndarray, dict[int, str]]:
         failures: dict[int, str] = {}
@@ -82,9 +86,7 @@ class Extractor:
         """The data set with each image as a row of one pixel's height, less the unreadable ones."""
         skipped, splits = dict(self.dataset.skipped), {}
         for name, split in self.dataset.splits.items():
-            # Accuracy must be that of the saved model, which runs in float32.
-            form = self.form if name == "train" else exact_form(self.trunk)
-            features, failures = self.features(split, form, name)
+            features, failures = self.features(split, self.form_for(name), name)
             splits[name] = replace(split, images=features[:, None, :, None])
             if failures and isinstance(split.images, ImageFiles):
                 skipped |= {split.images.paths[row]: why for row, why in failures.items()}

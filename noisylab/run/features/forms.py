@@ -21,7 +21,7 @@ from noisylab.output.console import silenced
 from noisylab.run.devices import gains_from_bfloat16, has_native_bfloat16
 
 log = logging.getLogger(__name__)
-LEAST_COSINE = 0.98
+EXACT, LEAST_COSINE = "float32", 0.98
 FEWEST_WEIGHTS = 1_000_000  # A smaller trunk is quick as it is.
 Features = Callable[[Tensor], Tensor]
 
@@ -31,23 +31,23 @@ class Form(NamedTuple):
     features: Features
 
 
-def exact_form(trunk: nn.Module) -> Form:
-    return Form("float32", trunk)
-
-
 def in_lower_precision(trunk: nn.Module, dtype: torch.dtype) -> Features:
     own = copy.copy(trunk)
     own.autocast = dtype  # type: ignore[assignment]
     return own
 
 
-def in_int8(trunk: nn.Module, image: Tensor, identity: str, bits: int) -> Features:
-    def quantised(_: np.ndarray) -> list[bytes]:
+def in_onnx(trunk: nn.Module, image: Tensor, identity: str, bits: int) -> Features:
+    """With weights of 7 or 8 bits, or as it is with 32."""
+
+    def exported(_: np.ndarray) -> list[bytes]:
         runtime()
         from onnxruntime.quantization import quantize_dynamic
 
-        log.info("Preparing an int8 copy of the network; this is done once.")
+        log.info("Preparing a %d-bit copy of the network; this is done once.", bits)
         graph = to_onnx(trunk, image.float(), "features", any_batch=False)
+        if bits == 32:
+            return [graph.SerializeToString()]
         del graph.graph.value_info[:]  # The quantiser transposes weights, and infers shapes anew.
         with tempfile.TemporaryDirectory() as folder, silenced(), ExitStack() as stack:
             # It logs to the root logger, which would then configure itself to print every line.
@@ -57,7 +57,7 @@ def in_int8(trunk: nn.Module, image: Tensor, identity: str, bits: int) -> Featur
             quantize_dynamic(graph, file, ["MatMul"], per_channel=True, reduce_range=bits < 8)
             return [file.read_bytes()]
 
-    (graph,) = cached(f"int{bits} {runtime().__version__}", [identity], quantised)
+    (graph,) = cached(f"onnx {bits} {runtime().__version__}", [identity], exported)
     session = session_for(graph or b"", threads=1)
 
     def features(images: Tensor) -> Tensor:
@@ -71,19 +71,24 @@ def in_int8(trunk: nn.Module, image: Tensor, identity: str, bits: int) -> Featur
 
 
 def candidates(
-    trunk: nn.Module, images: Tensor, identity: str
+    trunk: nn.Module, images: Tensor, identity: str, exact: bool
 ) -> Iterator[tuple[str, Callable[[], Features]]]:
     """Fastest first, by a measured rule (docs/speed.md), so that a command gives one result."""
     weights = sum(weight.numel() for weight in trunk.parameters())
     linear = sum(part.weight.numel() for part in trunk.modules() if isinstance(part, nn.Linear))
     if weights < FEWEST_WEIGHTS:
         return
+    in_graph = images.is_cpu and linear > 0.8 * weights
+    if exact:
+        if in_graph:
+            yield EXACT, partial(in_onnx, trunk, images[:1], identity, 32)
+        return
     if images.is_cuda:
         yield "float16", partial(in_lower_precision, trunk, torch.float16)
-    if images.is_cpu and linear > 0.8 * weights:
+    if in_graph:
         # Without VNNI, sums of 8-bit products can saturate.
         bits = 8 if torch.cpu._is_vnni_supported() else 7
-        yield f"int{bits}", partial(in_int8, trunk, images[:1], identity, bits)
+        yield f"int{bits}", partial(in_onnx, trunk, images[:1], identity, bits)
     if images.is_cpu and has_native_bfloat16():
         gains = gains_from_bfloat16(trunk, images[:1], len(images))
         trunk.eval()
@@ -92,18 +97,21 @@ def candidates(
 
 
 @torch.no_grad()
-def fastest_form(trunk: nn.Module, images: Tensor, identity: str) -> Form:
-    """`images` are a few of the user's. `identity` names the trunk and the shape of its input."""
-    for name, create in candidates(trunk, images, identity):
+def fastest_form(trunk: nn.Module, images: Tensor, identity: str, exact: bool = False) -> Form:
+    """`images` are a few of the user's. `identity` names the trunk and the shape of its input.
+
+    An `exact` form differs from the trunk only in the order of its sums.
+    """
+    for name, create in candidates(trunk, images, identity, exact):
         try:
             features = create()
             cosine = torch.cosine_similarity(features(images), trunk(images)).mean()
         except Exception as error:  # Exporters and runtimes raise all kinds.
             log.info("The network does not run in %s: %s.", name, one_line(error))
             continue
-        if cosine >= LEAST_COSINE:
+        if cosine >= (1 - 1e-6 if exact else LEAST_COSINE):
             return Form(name, features)
         log.info(
             "In %s the network strays from float32 on these images (cosine %.3f).", name, cosine
         )
-    return exact_form(trunk)
+    return Form(EXACT, trunk)
