@@ -122,7 +122,7 @@ def estimate_from(blocks: Iterable[Tensor], labels: Tensor, classes: int) -> Noi
     high = max(rate, harshest) + rate * (1 - sure) + margin(rate, total)
     chance = float(sizes[predicted.clamp_max(len(sizes) - 1)].float().mean()) / total
     caution = None
-    if 1 - disagreement < 1.1 * chance + margin(chance, total):
+    if 1 - disagreement < chance + 0.1 * min(chance, 1 - chance) + margin(chance, total):
         caution = AT_CHANCE
     elif usual_size < SMALL_CLASS:
         caution = f"the classes are too small, with about {usual_size} distinct images each"

@@ -91,7 +91,7 @@ class Probe(Method):
             rows if data.groups is None else data.groups, labels, generator(self.seed, 0, "folds")
         )
         pictures = rows if data.copies is None else data.copies
-        _, firsts, units, sizes = np.unique(pictures * classes + labels, True, True, True)
+        _, firsts, units, sizes = np.unique_all(pictures * classes + labels)
         by_fold = np.bincount((folds * classes + labels)[firsts], minlength=FOLDS * classes)
         elsewhere = by_fold.reshape(FOLDS, classes).sum(0) - by_fold.reshape(FOLDS, classes)
         variance, centre = torch.var_mean(features, 0, correction=0)
@@ -164,7 +164,7 @@ class Probe(Method):
             shared.nonzero()[:, 0].split(BLOCK), places.split(BLOCK), strict=True
         ):
             sureness = self.logits(features[block], self.folds[block]).softmax(1).amax(1, True)
-            clear = sureness**10
+            clear = (sureness**10).clamp_min(TINY)
             sums.index_add_(0, own, clear * nn.functional.pad(features[block], (0, 1), value=1))
         means = sums[:, :-1] / sums[:, -1:]
         for block in rows.split(BLOCK):
@@ -177,7 +177,9 @@ class Probe(Method):
         if not len(judged := self.judged.nonzero()[:, 0]):
             return
         units = self.units[judged].cpu().numpy()
-        _, firsts, places = map(torch.from_numpy, np.unique(units, True, True))
+        _, firsts, places = map(
+            torch.from_numpy, np.unique(units, return_index=True, return_inverse=True)
+        )
         rows, places = judged[firsts.to(self.device)], places.to(self.device)
         noise = estimate_from(self.held_out_logits(rows), self.data.labels[rows], self.num_classes)
         self.candidates[judged] = from_first(noise.candidates)[places]

@@ -9,7 +9,7 @@ import numpy as np
 from datamodules.copies.groups import Pictures
 from noisylab.audit.choices import SHARED_KEYS, data_at, data_of_run, only, probe_settings
 from noisylab.audit.findings import Findings
-from noisylab.audit.finetune import finetune
+from noisylab.audit.finetune import classes_by, finetune
 from noisylab.audit.probing import judge_features, rows_of
 from noisylab.audit.quality import faults_of
 from noisylab.audit.review import write_review
@@ -136,6 +136,8 @@ def run_audit(
             data_read = replace(data, dataset=findings.dataset)
             opinion = findings.verdicts.parts[0].opinion
             model = finetune(config, data_read, model, opinion, overrides, folder)
+            if (test := findings.dataset.test) is not None:
+                findings.predicted[findings.splits == "test"] = classes_by(model, test, config)
         write_findings(findings, config, data, folder)
         model.save(folder / MODEL)
     return findings

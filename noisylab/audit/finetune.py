@@ -8,6 +8,7 @@ import numpy as np
 from pytorch_lightning import Callback, Trainer
 from torch import Tensor, nn
 
+from datamodules.dataset import Split
 from lightning_modules.method import Batch, Method
 from noisylab.audit.choices import only
 from noisylab.audit.verdicts import Opinion
@@ -16,7 +17,9 @@ from noisylab.config.recipe import folder_hash
 from noisylab.config.resolving import resolve
 from noisylab.config.schema import AUTO_FLIP, Config
 from noisylab.models import TrainedModel, load_model
+from noisylab.models.outputs import outputs_for
 from noisylab.run.data import Prepared, summary_of
+from noisylab.run.devices import device_of
 from noisylab.run.folder import RunFolder
 from noisylab.run.training import run, run_identity
 
@@ -63,6 +66,16 @@ class StartFrom(Callback):
         if trainer.ckpt_path is None:
             for network in (*method.networks, *method.deployed):
                 network.load_state_dict(self.weights)
+
+
+def classes_by(model: TrainedModel, split: Split, config: Config) -> np.ndarray:
+    """So that the accuracy which an audit reports is that of the model which it saves."""
+    device = device_of(config)
+    model.to(device)
+    logits, _ = outputs_for(
+        lambda x: model(model.frame(x)), split.images, device, model.model.input_size
+    )
+    return logits.argmax(1).numpy()
 
 
 def finetune(

@@ -191,6 +191,12 @@ def test_noise_in_one_class_alone_is_found():
     assert (table["flagged"] != (given != true)).mean() < 0.01
 
 
+def test_one_class_may_be_most_of_the_set():
+    features, given, true = clusters([1900, 100], rate=0.05, distance=5)
+    table = audit(features, given).sort_index()
+    assert table.attrs["caution"] is None and (table["flagged"] != (given != true)).mean() < 0.01
+
+
 def test_features_that_say_nothing_give_no_estimate():
     features, given, _ = clusters([200] * 3, distance=0)
     assert "too weak" in audit(features, given).attrs["caution"]
