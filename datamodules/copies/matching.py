@@ -84,16 +84,17 @@ def alignment(first: np.void, second: np.void) -> np.ndarray | None:
     """The shift, turn and scale that most keypoints agree on, between frames of side 1."""
     if min(first["count"], second["count"]) < FEWEST_INLIERS:
         return None
-    descriptors = (own["descriptors"][: own["count"]] for own in (first, second))
+    ours, theirs = (own["descriptors"][: own["count"]] for own in (first, second))
     distances, partners = cv2.batchDistance(
-        *descriptors, cv2.CV_32S, normType=cv2.NORM_HAMMING, K=2
+        ours, theirs, cv2.CV_32S, normType=cv2.NORM_HAMMING, K=2
     )
     good = np.flatnonzero(distances[:, 0] < 0.8 * distances[:, 1])
     if len(good) < FEWEST_INLIERS:
         return None
     points = first["points"][good], second["points"][partners[good, 0]]
+    start, end = (own.astype(np.float32) + 0.5 for own in points)
     matrix, inliers = cv2.estimateAffinePartial2D(
-        *(own.astype(np.float32) + 0.5 for own in points), ransacReprojThreshold=2.5, maxIters=200
+        start, end, ransacReprojThreshold=2.5, maxIters=200
     )
     if matrix is None or inliers.sum() < FEWEST_INLIERS:
         return None

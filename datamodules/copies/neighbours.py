@@ -1,5 +1,7 @@
 """Nearest neighbours by cosine, from an index, so that no step compares all pairs."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from usearch.index import Index
@@ -15,7 +17,7 @@ def nearest(vectors: np.ndarray, count: int) -> np.ndarray:
         ndim=vectors.shape[1], metric="cos", dtype="f32", expansion_add=48, expansion_search=48
     )
     index.add(rows, vectors, threads=1)  # Several threads would build another graph each time.
-    found = index.search(vectors, count + 1, threads=torch.get_num_threads())
+    found: Any = index.search(vectors, count + 1, threads=torch.get_num_threads())
     keys = np.where(np.arange(count + 1) < found.counts[:, None], found.keys, rows[:, None])
     own_last = (keys == rows[:, None]).argsort(1, kind="stable")
     return np.take_along_axis(keys, own_last, 1)[:, :count].astype(int)

@@ -38,11 +38,10 @@ def numbered(values: ArrayLike, name: str, count: int) -> tuple[np.ndarray, pd.I
 def audit_features(
     values: ArrayLike, labels: ArrayLike, groups: ArrayLike | None, settings: Settings
 ) -> tuple[Findings, pd.Index]:
+    if isinstance(values, torch.Tensor):
+        values = values.detach().float().cpu().numpy()
     try:
-        tensor = isinstance(values, torch.Tensor)
-        features = np.asarray(
-            values.detach().float().cpu().numpy() if tensor else values, np.float32
-        )  # type: ignore[union-attr]
+        features = np.asarray(values, np.float32)
     except (TypeError, ValueError) as error:
         raise UserError(f"The features must be an array of numbers: {error}") from error
     if features.ndim != 2 or not features.size or not np.isfinite(features).all():

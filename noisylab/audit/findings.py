@@ -72,7 +72,7 @@ class Findings:
 
     def table(self) -> pd.DataFrame:
         names, issues = np.array(self.classes, object), np.full(len(self.given), "", object)
-        for row in np.flatnonzero(np.any(list(self.issues.values()), 0)):
+        for row in np.flatnonzero(np.any(list(self.issues.values()), 0)).tolist():
             issues[row] = ";".join(self.kinds(row))
         columns = {
             "path": np.array(self.paths, object),

@@ -36,7 +36,7 @@ def without_orientation_classes(
 
     def is_other_class(link: Link) -> bool:
         upheld = len(classes[link]) > 1 and (clean[list(link[:2])] > 0.5).all()
-        return upheld or classes[link] <= oriented
+        return bool(upheld) or classes[link] <= oriented
 
     return [link for link in links if not (link.turned and is_other_class(link))]
 

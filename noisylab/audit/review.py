@@ -54,7 +54,9 @@ def cards_of(findings: Findings, count: int, meant: dict[int, int]) -> list[dict
     found["near_miss"] = np.isin(
         np.arange(len(given)), findings.order[sound[findings.order]][:NEAR_MISSES]
     )
-    cards, kept, likeliest = [], {}, {}
+    cards = []
+    kept: dict[tuple[int, str], int] = {}
+    likeliest: dict[int, int] = {}
     for row in findings.order[::-1].tolist():
         if findings.group[row] and row < count:
             # One copy stays, with the label that is likeliest to be right.
@@ -92,7 +94,8 @@ def cards_of(findings: Findings, count: int, meant: dict[int, int]) -> list[dict
 
 def typical_images(findings: Findings, classes: set[int]) -> dict[int, list[int]]:
     sound = findings.training & (findings.predicted == findings.given) & ~findings.flagged
-    typical, shown = defaultdict(list), {0}
+    typical: dict[int, list[int]] = defaultdict(list)
+    shown = {0}
     for row in np.argsort(-findings.typicality, kind="stable").tolist():
         label, group = int(findings.given[row]), findings.group[row]
         new = not group or group not in shown

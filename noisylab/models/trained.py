@@ -28,7 +28,7 @@ from noisylab.plugins import refuse_untrusted
 
 log = logging.getLogger(__name__)
 BATCH = 16
-Picture = str | os.PathLike[str] | bytes | Image.Image
+Picture = str | os.PathLike[str] | bytes | bytearray | Image.Image
 
 
 class Prediction(NamedTuple):
@@ -108,7 +108,8 @@ class TrainedModel(nn.Module):
         """For a path, a file's bytes or a PIL image; or for each in a list of them."""
         if isinstance(images, str | os.PathLike | bytes | bytearray | Image.Image):
             return self.predict([images])[0]
-        pictures, device, found = list(images), next(self.parameters()).device, []
+        pictures, device = list(images), next(self.parameters()).device
+        found: list[Prediction] = []
         for start in range(0, len(pictures), BATCH):
             batch = []
             for number, picture in enumerate(pictures[start : start + BATCH], start):

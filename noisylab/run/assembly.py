@@ -85,7 +85,7 @@ def class_means_of(model: TrainedModel, train: Split, device: torch.device) -> C
         lambda x: torch.column_stack(model.eval().with_features(model.frame(x))),
         *(train.images, device, model.model.input_size, rows),
     )
-    outputs = outputs[~np.isin(rows, list(failures))]
+    outputs = outputs[torch.from_numpy(~np.isin(rows, list(failures)))]
     return fit_class_means(outputs[:, classes:], outputs[:, :classes].argmax(1), classes)[0]
 
 

@@ -126,7 +126,7 @@ def run(
         with silenced(not first):
             frozen = Frozen(config, data, device_of(config))
         data, method = frozen.data, method_with(config, [frozen.head()])
-        precision = config.trainer.precision or "32-true"
+        precision: str | int = config.trainer.precision or "32-true"
     else:
         method = create_method(config, data.dataset, download=checkpoint is None)
         precision = precision_of(config, method.network, images, stored)
