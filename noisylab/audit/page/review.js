@@ -15,6 +15,7 @@ const quoted = (label) => `“${classes[label]}”`;
 const givenOf = (card) => samples.given[card.sample];
 const source = (sample) => `data:image/jpeg;base64,${pictures[sample]}`;
 const doubtsLabel = (card) => ["small_class", "conflict", "wrong_label", "near_miss"].includes(card.kinds[0]);
+const adviceFor = (card) => (card.advice === DROP ? "drop it" : card.advice === givenOf(card) ? "keep it" : quoted(card.advice));
 const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 const members = new Map();
 samples.group.forEach((group, sample) => {
@@ -42,7 +43,7 @@ function explained(card, kind) {
 }
 
 function described(card, choice) {
-  if (choice === undefined) return ["", "undecided"];
+  if (choice === undefined) return ["", `advice: ${adviceFor(card)}`];
   if (choice === DROP) return ["drop", "dropped"];
   return choice === givenOf(card) ? ["keep", "kept"] : ["relabel", `now ${classes[choice]}`];
 }
@@ -86,8 +87,7 @@ function drawMarked(card) {
   $("#large").src = source(card.sample);
   $("#path").textContent = `${samples.path[card.sample]} (${samples.split[card.sample]})`;
   $("#why").replaceChildren(...card.kinds.map((kind) => element("li", { textContent: explained(card, kind) })));
-  const advice = card.advice === DROP ? "drop it" : card.advice === given ? "keep it" : quoted(card.advice);
-  $("#actions [value=accept] span").textContent = `Accept: ${advice}`;
+  $("#actions [value=accept] span").textContent = `Accept: ${adviceFor(card)}`;
   $("#actions [value=keep] span").textContent = `Keep ${quoted(given)}`;
   $("#actions [value=relabel] span").textContent = `Make it ${quoted(card.other)}`;
   const copies = (members.get(samples.group[card.sample]) ?? []).filter((own) => own !== card.sample);
@@ -119,7 +119,7 @@ function draw() {
   $("#next").disabled = page + 1 === pages;
   $("#undo").disabled = !steps.length;
   const open = openOnPage().length;
-  Object.assign($("#accept-all"), { textContent: `Accept the advice for all ${open} shown`, disabled: !open });
+  Object.assign($("#accept-all"), { textContent: `Accept all ${open} shown`, disabled: !open });
   const done = cards.length - toDecide;
   Object.assign($("progress"), { max: Math.max(1, cards.length), value: done });
   $("#progress").textContent = `${done.toLocaleString("en")} of ${cards.length.toLocaleString("en")} decided`;
