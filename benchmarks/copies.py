@@ -17,12 +17,15 @@ from sklearn.metrics import f1_score, roc_auc_score
 from benchmarks.common import header, line
 from benchmarks.planted import EDITS, mosaics, scans, with_copies
 from datamodules.copies.groups import Pictures
+from datamodules.holdout import connected
 from datamodules.sources import arrays, digits, folder, mnist
 from noisylab.audit.command import run_audit
 from noisylab.config.loading import load
 from noisylab.output.console import console
 from noisylab.run.features.frozen import Frozen
 from noisylab.run.training import load_run
+
+CIFAR_FLOWERS = ("orchid", "poppy", "rose", "sunflower", "tulip")
 
 
 def audited(path):
@@ -44,19 +47,26 @@ def cleanvision_groups(path, names):
     return numbered(sets, [str(path / name) for name in names])
 
 
-def datalab(path):
-    """Its groups of near duplicates and its outlier scores, on the audit's own features."""
+def datalab(path, kind, key, values):
+    """Its findings on the audit's own features, for each value of one setting."""
     from cleanlab import Datalab
 
     settings = load("probe.yaml", ["data.name=folder", f"data.root={path}"])
     train = Frozen(*load_run(settings, auditing=True), torch.device("cpu")).features.train
-    lab = Datalab({"label": train.labels}, label_name="label", verbosity=0)
-    lab.find_issues(
-        features=train.images[:, 0, :, 0], issue_types={"near_duplicate": {}, "outlier": {}}
-    )
-    sets = lab.get_issues("near_duplicate")["near_duplicate_sets"]
-    groups = np.array([1 + min(row, *own) if len(own) else 0 for row, own in enumerate(sets)])
-    return groups, lab.get_issues("outlier")["outlier_score"].to_numpy()
+    for value in values:
+        lab = Datalab({"label": train.labels}, label_name="label", verbosity=0)
+        lab.find_issues(features=train.images[:, 0, :, 0], issue_types={kind: {key: value}})
+        yield lab.get_issues(kind)
+
+
+def datalab_groups(path, distinct):
+    """At its loosest threshold that groups at most 1% of the `distinct` images."""
+    for issues in datalab(path, "near_duplicate", "threshold", (1, 0.8, 0.6, 0.5, 0.4, 0.3, 0.13)):
+        sets = enumerate(issues["near_duplicate_sets"])
+        groups = 1 + connected(len(issues), [(row, other) for row, own in sets for other in own])
+        if (np.bincount(groups[distinct])[groups[distinct]] > 1).mean() <= 0.01:
+            break
+    return groups
 
 
 def grouped(groups):
@@ -71,17 +81,17 @@ def edits(root, scratch):
     pairs = with_copies(root / "flowers", path := scratch / "edits", each=60, seed=0)
     findings = audited(path)
     rows = {name: row for row, name in enumerate(findings.paths)}
+    originals = ["/copy-" not in name for name in findings.paths]
     judges = [findings.group, own_groups(findings.dataset)]
-    judges += [cleanvision_groups(path, findings.paths), datalab(path)[0]]
+    judges += [cleanvision_groups(path, findings.paths), datalab_groups(path, originals)]
     header("Copies found", "Audit", "Hold-out", "CleanVision", "Datalab")
     for edit, own in pairs.items():
         first, second = np.array([[rows[name] for name in pair] for pair in own]).T
         line(edit, *(f"{((g[first] == g[second]) & (g[first] > 0)).mean():.0%}" for g in judges))
-    originals = ["/copy-" not in name for name in findings.paths]
     line("Grouped: untouched flowers", *(grouped(own[originals]) for own in judges))
 
     forms = audited(path := scans(scratch / "scans", 400, seed=0))
-    rivals = cleanvision_groups(path, forms.paths), datalab(path)[0]
+    rivals = cleanvision_groups(path, forms.paths), datalab_groups(path, slice(None))
     line(
         "Grouped: 400 filled-in forms",
         *map(grouped, (forms.group, own_groups(forms.dataset), *rivals)),
@@ -120,10 +130,12 @@ def strays(root, scratch):
     header("40 strays among the flowers", "AUROC", "Marked", "Flowers marked", "Datalab's AUROC")
     cifar = arrays.load(root / "cifar100.npz")
     chairs = cifar.train.images[cifar.train.labels == cifar.classes.index("chair")]
+    flowers = [n for n, name in enumerate(cifar.classes) if name in CIFAR_FLOWERS]
+    others = cifar.test.images[~np.isin(cifar.test.labels, flowers)]
     kinds = {
         "Chairs, all in one class": (map(Image.fromarray, chairs), 1),
         "Forms, in all classes": (map(Image.open, scans(scratch / "forms", 40, 1).glob("*/*")), 5),
-        "Any CIFAR-100 images": (map(Image.fromarray, cifar.test.images), 5),
+        "CIFAR-100, but for its flowers": (map(Image.fromarray, others), 5),
     }
     for number, (title, (images, spread)) in enumerate(kinds.items()):
         path = shutil.copytree(root / "flowers/train", scratch / f"strays{number}")
@@ -135,9 +147,9 @@ def strays(root, scratch):
             np.array(["/stray" in own for own in findings.paths]),
             findings.issues["off_topic"],
         )
-        ours, theirs = (
-            roc_auc_score(stray, -own) for own in (findings.typicality, datalab(path)[1])
-        )
+        ours = roc_auc_score(stray, -findings.typicality)
+        tuned = datalab(path, "outlier", "k", (10, 50, 100, 200))
+        theirs = max(roc_auc_score(stray, -issues["outlier_score"]) for issues in tuned)
         line(
             title,
             f"{ours:.3f}",

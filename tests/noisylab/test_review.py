@@ -45,7 +45,11 @@ def paths(page):
 
 def decided(page):
     choices = page.locator("article .choice").all_inner_texts()
-    return {path: own for path, own in zip(paths(page), choices, strict=True) if not own.startswith("advice")}
+    return {
+        path: own
+        for path, own in zip(paths(page), choices, strict=True)
+        if not own.startswith("advice")
+    }
 
 
 def test_choices_reach_the_list_whatever_the_names(page, review):
