@@ -33,11 +33,14 @@ class Classifier(nn.Module):
         self.input_size, self.interpolation = input_size, interpolation
         self.autocast: torch.dtype | None = None
 
-    def forward(self, pixels: Tensor) -> Tensor:
+    def prepared(self, pixels: Tensor) -> Tensor:
         images = (pixels - self.mean) / self.std
         if self.input_size:
             images = interpolate(images, self.input_size, mode=self.interpolation)
-        images = images.contiguous(memory_format=torch.channels_last)
+        return images
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        images = self.prepared(pixels).contiguous(memory_format=torch.channels_last)
         if self.autocast is None:
             return self.body(images)
         # Cached casts would go stale inside a CUDA graph, whose replays change the weights.

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -37,15 +37,18 @@ def in_lower_precision(trunk: nn.Module, dtype: torch.dtype) -> Features:
     return own
 
 
-def in_onnx(trunk: nn.Module, image: Tensor, identity: str, bits: int) -> Features:
-    """With weights of 7 or 8 bits, or as it is with 32."""
+def in_onnx(trunk: Any, image: Tensor, identity: str, bits: int) -> Features:
+    """With weights of 7 or 8 bits, or as it is with 32.
+
+    Resizing stays in torch, since ONNX Runtime takes as long for it as for the network.
+    """
 
     def exported(_: np.ndarray) -> list[bytes]:
         runtime()
         from onnxruntime.quantization import quantize_dynamic
 
         log.info("Preparing a %d-bit copy of the network; this is done once.", bits)
-        graph = to_onnx(trunk, image.float(), "features", any_batch=False)
+        graph = to_onnx(trunk.body, trunk.prepared(image).contiguous(), "features", any_batch=False)
         if bits == 32:
             return [graph.SerializeToString()]
         del graph.graph.value_info[:]  # The quantiser transposes weights, and infers shapes anew.
@@ -57,12 +60,12 @@ def in_onnx(trunk: nn.Module, image: Tensor, identity: str, bits: int) -> Featur
             quantize_dynamic(graph, file, ["MatMul"], per_channel=True, reduce_range=bits < 8)
             return [file.read_bytes()]
 
-    (graph,) = cached(f"onnx {bits} {runtime().__version__}", [identity], exported)
+    (graph,) = cached(f"onnx body {bits} {runtime().__version__}", [identity], exported)
     session = session_for(graph or b"", threads=1)
 
     def features(images: Tensor) -> Tensor:
         # One at a time, since the scale of the activations would otherwise follow the whole batch.
-        feeds = [{"images": own[None]} for own in images.float().contiguous().numpy()]
+        feeds = [{"images": own[None]} for own in trunk.prepared(images).contiguous().numpy()]
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             rows = pool.map(partial(session.run, None), feeds)
             return torch.from_numpy(np.concatenate([row for (row,) in rows]))
