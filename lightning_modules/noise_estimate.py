@@ -49,13 +49,16 @@ def counts_of(cells: Tensor, weights: Tensor, classes: int) -> Tensor:
     return counts.view(classes, classes)
 
 
-def anchors_of(predicted: Tensor, sureness: Tensor, classes: int) -> Tensor:
+def ranks_within(labels: Tensor, order: Tensor) -> Tensor:
+    """Each sample's place among those of its label, when all are taken in `order`."""
+    order, sizes = order[labels[order].argsort(stable=True)], labels.bincount()
+    return order.argsort() - (sizes.cumsum(0) - sizes)[labels]
+
+
+def anchors_of(predicted: Tensor, sureness: Tensor) -> Tensor:
     """Class by class: a class whose labels are often wrong has no sure samples at first."""
-    order = sureness.argsort(descending=True, stable=True)
-    order = order[predicted[order].argsort(stable=True)]
-    sizes, own = predicted.bincount(minlength=classes), predicted[order]
-    rank = torch.arange(len(order), device=order.device) - (sizes.cumsum(0) - sizes)[own]
-    return order[rank < ANCHORS * sizes[own]]
+    rank = ranks_within(predicted, sureness.argsort(descending=True, stable=True))
+    return (rank < ANCHORS * predicted.bincount()[predicted]).nonzero()[:, 0]
 
 
 def beliefs_given(short: Shortlist, scale: float, transition: Tensor) -> tuple[Tensor, Tensor]:
@@ -92,7 +95,7 @@ def estimate_from(blocks: Iterable[Tensor], labels: Tensor, classes: int) -> Noi
     # The head's own mistakes look like noise, so the amount is read from its surest samples.
     sureness, place = short.logits.max(1)
     predicted, differs = short.classes.gather(1, place[:, None])[:, 0], (place > 0).float()
-    anchors = anchors_of(predicted, sureness, classes)
+    anchors = anchors_of(predicted, sureness)
     anchored, disagreement = float(differs[anchors].mean()), float(differs.mean())
     # A few anchors that are all right do not show that there is no noise.
     real = min(1, (anchored + 1 / len(anchors)) / max(disagreement, 1e-6))

@@ -10,7 +10,7 @@ from datamodules.copies.groups import Pictures
 from noisylab.audit.choices import SHARED_KEYS, data_at, data_of_run, only, probe_settings
 from noisylab.audit.findings import Findings
 from noisylab.audit.finetune import classes_by, finetune
-from noisylab.audit.probing import judge_features, rows_of
+from noisylab.audit.probing import judge_features
 from noisylab.audit.quality import faults_of
 from noisylab.audit.review import write_review
 from noisylab.audit.reviewed import marks_in
@@ -38,7 +38,7 @@ from noisylab.run.assembly import deployable
 from noisylab.run.code import plugins_in
 from noisylab.run.data import Prepared, describe
 from noisylab.run.devices import device_of
-from noisylab.run.features.frozen import Frozen
+from noisylab.run.features.frozen import Frozen, rows_of
 from noisylab.run.folder import RunFolder, locked
 from noisylab.run.training import RUNS, load_run
 

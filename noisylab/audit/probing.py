@@ -14,11 +14,8 @@ from noisylab.audit.verdicts import Opinion, Part, Verdicts
 from noisylab.config.schema import Config
 from noisylab.models.typicality import BLOCK, ClassMeans, fit_class_means
 from noisylab.run.assembly import create_datamodule, method_with
+from noisylab.run.features.frozen import rows_of
 from noisylab.run.trainer import create_trainer
-
-
-def rows_of(split: Split) -> torch.Tensor:
-    return torch.from_numpy(np.asarray(split.images)).flatten(1)
 
 
 def units_across(splits: list[Split], copies: np.ndarray) -> np.ndarray:

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from lightning_modules.noise_estimate import ranks_within
+
 BLOCK = 4096
 TRIMMED = 0.25  # the least typical share, which is left out of the means
 
@@ -39,10 +41,8 @@ def fit_class_means(features: Tensor, labels: Tensor, classes: int) -> tuple[Cla
             scores[rows] = own.amax(1)
         if not last:
             # Class by class, so that a varied class is not trimmed away.
-            order = scores.argsort()
-            order, sizes = order[labels[order].argsort(stable=True)], labels.bincount()
-            rank = order.argsort() - (sizes.cumsum(0) - sizes)[labels]
-            kept = (rank >= (TRIMMED * sizes[labels]).floor()).float()[:, None]
+            rank = ranks_within(labels, scores.argsort())
+            kept = (rank >= (TRIMMED * labels.bincount()[labels]).floor()).float()[:, None]
     usual = float(scores.median())
     spread = 1.48 * float((scores - usual).abs().median())
     # Cosines spread widely in some networks, and crowd near 1 in those that end in a ReLU.

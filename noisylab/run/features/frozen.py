@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from datamodules.dataset import Split
 from lightning_modules.networks import Head
 from noisylab.config.schema import Config
 from noisylab.models.heads import head_of
@@ -13,6 +14,10 @@ from noisylab.models.typicality import ClassMeans, fit_class_means
 from noisylab.run.assembly import create_network
 from noisylab.run.data import Prepared
 from noisylab.run.features.extraction import Extractor
+
+
+def rows_of(split: Split) -> torch.Tensor:
+    return torch.from_numpy(np.asarray(split.images)).flatten(1)
 
 
 class Frozen:
@@ -38,8 +43,7 @@ class Frozen:
     def class_means(self, labels: torch.Tensor | None) -> ClassMeans:
         train = self.features.train
         own = torch.from_numpy(train.labels) if labels is None else labels.cpu()
-        features = torch.from_numpy(np.asarray(train.images)).flatten(1)
-        return fit_class_means(features, own, len(self.features.classes))[0]
+        return fit_class_means(rows_of(train), own, len(self.features.classes))[0]
 
     def with_head(self, head: nn.Module) -> nn.Module:
         head_of(self.network).load_state_dict(head_of(head).state_dict())
