@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import models
 from torchvision import transforms as T
 
-from lightning_modules.networks import preact_resnet18
+from lightning_modules.networks.resnets import preact_resnet18
 from noisylab.run.hardware import cores
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

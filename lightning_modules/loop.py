@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from datamodules.batch import Batch, generator
 from lightning_modules.distributed import SharedBuffers, summed
 from lightning_modules.networks import Classifier
+from lightning_modules.networks.small_maps import keep_state_ordinary
 from lightning_modules.optimisation import LearningRates
-from lightning_modules.small_maps import keep_state_ordinary
 from lightning_modules.step.engine import Engine, cuda_compiler
 from lightning_modules.step.update import Update
 

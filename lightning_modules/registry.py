@@ -19,14 +19,14 @@ DEFAULT_METHOD = next(iter(METHODS))
 # Each is `create(channels, classes, **options) -> nn.Module`, and is given the images' `size` if it
 # has that parameter. Any other name is timm's.
 NETWORKS = {
-    "resnet18": "lightning_modules.networks:resnet18",
-    "preact_resnet18": "lightning_modules.networks:preact_resnet18",
-    "small_cnn": "lightning_modules.networks:small_cnn",
-    "cifar_resnet34": "lightning_modules.networks:cifar_resnet34",
-    "cifar_resnet50": "lightning_modules.networks:cifar_resnet50",
-    "mlp": "lightning_modules.plain_networks:mlp",
-    "cnn4": "lightning_modules.plain_networks:cnn4",
-    "cnn7": "lightning_modules.plain_networks:cnn7",
-    "cnn8": "lightning_modules.plain_networks:cnn8",
-    "cnn9": "lightning_modules.plain_networks:cnn9",
+    "resnet18": "lightning_modules.networks.resnets:resnet18",
+    "preact_resnet18": "lightning_modules.networks.resnets:preact_resnet18",
+    "small_cnn": "lightning_modules.networks.plain:small_cnn",
+    "cifar_resnet34": "lightning_modules.networks.resnets:cifar_resnet34",
+    "cifar_resnet50": "lightning_modules.networks.resnets:cifar_resnet50",
+    "mlp": "lightning_modules.networks.plain:mlp",
+    "cnn4": "lightning_modules.networks.plain:cnn4",
+    "cnn7": "lightning_modules.networks.plain:cnn7",
+    "cnn8": "lightning_modules.networks.plain:cnn8",
+    "cnn9": "lightning_modules.networks.plain:cnn9",
 }

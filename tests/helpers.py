@@ -17,7 +17,8 @@ from torch import nn
 
 from datamodules.dataset import Dataset, Split
 from lightning_modules.method import Method
-from lightning_modules.networks import Classifier, small_cnn
+from lightning_modules.networks import Classifier
+from lightning_modules.networks.plain import small_cnn
 from lightning_modules.registry import METHODS
 from noisylab.config.loading import load
 from noisylab.run.training import train

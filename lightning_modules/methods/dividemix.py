@@ -15,9 +15,9 @@ from torch.nn.functional import cross_entropy
 
 from datamodules.batch import generator
 from lightning_modules.distributed import from_first
-from lightning_modules.ghost_norm import view_by_view
 from lightning_modules.losses import negative_entropy, prior_penalty, sharpen
 from lightning_modules.method import Batch, Method, MethodOptions, Pass, Problem, Verdict
+from lightning_modules.networks.ghost_norm import view_by_view
 from lightning_modules.options import Because, Entry, OptionError, SampleCount, Share
 from lightning_modules.selection import fit_mixture, min_max_scaled
 

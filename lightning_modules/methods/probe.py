@@ -139,9 +139,9 @@ class Probe(Method):
     @torch.no_grad()
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         if batch_idx + 1 == self.trainer.num_training_batches:
-            head: Any = self.network.body
-            head.weight.copy_(self.slopes.mean(0) @ self.basis.T)
-            head.bias.copy_(self.biases().mean(0) - head.weight @ self.centre)
+            weight = self.slopes.mean(0) @ self.basis.T
+            head: Any = self.network
+            head.load_unscaled(weight, self.biases().mean(0) - weight @ self.centre)
 
     def logits(self, features: Tensor, folds: Tensor) -> Tensor:
         """By the head that left out each row's fold, or by the mean head where the fold is -1."""

@@ -9,7 +9,7 @@ import torch
 from datamodules.copies.links import Copies
 from datamodules.dataset import Dataset, Split
 from datamodules.holdout import units_of
-from lightning_modules.networks import Head
+from lightning_modules.networks import FeatureClassifier
 from noisylab.audit.verdicts import Opinion, Part, Verdicts
 from noisylab.config.schema import Config
 from noisylab.models.typicality import BLOCK, ClassMeans, fit_class_means
@@ -42,12 +42,12 @@ def opinion_of(probe: Any, split: Split, folds: np.ndarray) -> Opinion:
 
 def judge_features(
     config: Config, dataset: Dataset, features: Dataset, copies: Copies
-) -> tuple[Verdicts, Head, ClassMeans]:
+) -> tuple[Verdicts, FeatureClassifier, ClassMeans]:
     """`features` is `dataset` with features for images. Only its training labels train anything."""
     splits, pictures, count = features.splits, copies.groups, len(features.train)
     units = units_across(list(splits.values()), pictures)
     train = replace(features.train, copies=pictures[:count], groups=units[:count])
-    head = Head(rows_of(train).shape[1], len(dataset.classes))
+    head = FeatureClassifier(rows_of(train), len(dataset.classes))
     probe: Any = method_with(config, [head])
     datamodule = create_datamodule(config, replace(features, train=train, val=None, test=None))
     create_trainer(config, "32-true", []).fit(probe, datamodule)

@@ -12,8 +12,8 @@ from datamodules.decoding import Decoding
 from datamodules.module import NoisyDataModule
 from lightning_modules.method import Method
 from lightning_modules.networks import Classifier
+from lightning_modules.networks.small_maps import tune_small_maps
 from lightning_modules.optimisation import Optimisation
-from lightning_modules.small_maps import tune_small_maps
 from noisylab.config.resolving import method_class
 from noisylab.config.schema import Config
 from noisylab.errors import UserError

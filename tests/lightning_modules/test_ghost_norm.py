@@ -5,10 +5,11 @@ import torch
 from torch import nn
 
 from lightning_modules import networks
-from lightning_modules.ghost_norm import is_mergeable, merged, view_by_view
+from lightning_modules.networks import plain, resnets
+from lightning_modules.networks.ghost_norm import is_mergeable, merged, view_by_view
 
 
-@pytest.mark.parametrize("create", [networks.preact_resnet18, networks.resnet18])
+@pytest.mark.parametrize("create", [resnets.preact_resnet18, resnets.resnet18])
 @torch.no_grad()
 def test_a_merged_pass_equals_separate_ones(create):
     torch.manual_seed(0)
@@ -29,7 +30,7 @@ def test_only_known_layers_are_merged(extra):
         passes.append(sum(node.target is torch.conv2d for node in graph.graph.nodes))
         return graph.forward
 
-    passes, network = [], nn.Sequential(networks.small_cnn(1, 2), extra)
+    passes, network = [], nn.Sequential(plain.small_cnn(1, 2), extra)
     torch.compiler.reset()
     compiled = torch.compile(view_by_view, backend=backend, fullgraph=True)
     compiled(network, list(torch.rand(2, 3, 1, 8, 8)))

@@ -48,7 +48,9 @@ def in_onnx(trunk: Any, image: Tensor, identity: str, bits: int) -> Features:
         from onnxruntime.quantization import quantize_dynamic
 
         log.info("Preparing a %d-bit copy of the network; this is done once.", bits)
-        graph = to_onnx(trunk.body, trunk.prepared(image).contiguous(), "features", any_batch=False)
+        graph = to_onnx(
+            trunk.body, trunk.normalised(image).contiguous(), "features", any_batch=False
+        )
         if bits == 32:
             return [graph.SerializeToString()]
         del graph.graph.value_info[:]  # The quantiser transposes weights, and infers shapes anew.
@@ -65,7 +67,7 @@ def in_onnx(trunk: Any, image: Tensor, identity: str, bits: int) -> Features:
 
     def features(images: Tensor) -> Tensor:
         # One at a time, since the scale of the activations would otherwise follow the whole batch.
-        feeds = [{"images": own[None]} for own in trunk.prepared(images).contiguous().numpy()]
+        feeds = [{"images": own[None]} for own in trunk.normalised(images).contiguous().numpy()]
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             rows = pool.map(partial(session.run, None), feeds)
             return torch.from_numpy(np.concatenate([row for (row,) in rows]))

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from datamodules.dataset import Split
-from lightning_modules.networks import Head
+from lightning_modules.networks import FeatureClassifier
 from noisylab.config.schema import Config
 from noisylab.models.heads import head_of
 from noisylab.models.typicality import ClassMeans, fit_class_means
@@ -37,8 +37,8 @@ class Frozen:
         true_labels = None if data.true_labels is None else data.true_labels[kept["train"]]
         self.data = replace(data, dataset=dataset, true_labels=true_labels)
 
-    def head(self) -> Head:
-        return Head(head_of(self.network).in_features, head_of(self.network).out_features)
+    def head(self) -> FeatureClassifier:
+        return FeatureClassifier(rows_of(self.features.train), len(self.features.classes))
 
     def class_means(self, labels: torch.Tensor | None) -> ClassMeans:
         train = self.features.train
@@ -46,5 +46,5 @@ class Frozen:
         return fit_class_means(rows_of(train), own, len(self.features.classes))[0]
 
     def with_head(self, head: nn.Module) -> nn.Module:
-        head_of(self.network).load_state_dict(head_of(head).state_dict())
+        head_of(self.network).load_state_dict(head.unscaled())
         return self.network

@@ -59,12 +59,14 @@ class SmallMapConv(nn.Module):
         self.register_buffer("index", read.flatten(), persistent=False)
 
     def cropped(self, kernel: Tensor) -> Tensor:
-        return kernel[self.live].contiguous(memory_format=torch.channels_last)
+        """The live taps as (output, row, column, input), the order that the product reads."""
+        # A channels-last tensor has this order too, but the fused update would copy it each step.
+        return kernel[self.live].permute(0, 2, 3, 1).contiguous()
 
     def padded_with(self, taps: Tensor, others: Tensor) -> Tensor:
         """A whole kernel, of `taps` where they are live and of `others` elsewhere."""
         kernel = others.to(taps, copy=True, memory_format=torch.channels_last)
-        kernel[self.live] = taps
+        kernel[self.live] = taps.permute(0, 3, 1, 2)
         return kernel
 
     def forward(self, maps: Tensor) -> Tensor:
@@ -73,8 +75,8 @@ class SmallMapConv(nn.Module):
                 "This network was tuned to the size of the data's images, and got another. "
                 "Set accelerate=false to train on several sizes."
             )
-        pixels = maps.permute(0, 2, 3, 1).flatten(1, 2)
-        weight = self.weight.permute(0, 2, 3, 1).to(maps.dtype)
+        pixels = maps.flatten(2).transpose(1, 2)
+        weight = self.weight.to(maps.dtype)
         if self.spreads_weights:
             matrix = weight.flatten(0, 2).index_select(0, self.index)
             outputs = linear(pixels.flatten(1), matrix.view(-1, pixels.shape[1:].numel()))
@@ -86,6 +88,9 @@ class SmallMapConv(nn.Module):
         outputs = outputs.view(len(maps), *self.output_size, len(weight))
         if self.bias is not None:
             outputs = outputs + self.bias.to(outputs.dtype)
+        if self.output_size == (1, 1):
+            # Permuted strides would differ from the gradient's, which slows BatchNorm sevenfold.
+            return outputs.view(len(maps), -1, 1, 1)
         return outputs.permute(0, 3, 1, 2)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:

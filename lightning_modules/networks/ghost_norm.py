@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import batch_norm
 from torch.overrides import TorchFunctionMode
-from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
+from torchvision.models.resnet import BasicBlock, Bottleneck
 
-from lightning_modules.networks import Classifier, PreActBlock
+from lightning_modules.networks.classifier import Classifier
+from lightning_modules.networks.resnets import PreActBlock, ResNet
 
 # These draw nothing at random and, BatchNorm aside, treat each image alone.
 MERGEABLE = (

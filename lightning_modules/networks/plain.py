@@ -1,11 +1,20 @@
-"""The networks without shortcuts that the baselines' papers train, named by their depth."""
+"""Networks without shortcuts. Those of the baselines' papers are named by their depth."""
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 from torch import nn
 
-from lightning_modules.networks import head
+from lightning_modules.networks.layers import conv_bn_relu, pooled_head
+
+
+def small_cnn(channels: int, classes: int) -> nn.Module:
+    """Four convolutions and 100,000 weights, for work on a CPU."""
+    layers = conv_bn_relu(channels, 16)
+    for inputs, outputs in pairwise((16, 32, 64, 128)):
+        layers += [nn.MaxPool2d(2, ceil_mode=True), *conv_bn_relu(inputs, outputs)]
+    return nn.Sequential(*layers, *pooled_head(128, classes))
 
 
 def mlp(channels: int, classes: int, size: Sequence[int]) -> nn.Module:
@@ -42,9 +51,19 @@ def pooled(
     return nn.Sequential(*layers, nn.Flatten(), *dense, nn.Linear(hidden or width, classes))
 
 
+def initialised_as_ma(network: nn.Module) -> nn.Module:
+    """Ma et al. (2020) start convolutions Kaiming-uniform by fan-in, and linear layers Xavier."""
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            nn.init.kaiming_uniform_(module.weight, mode="fan_in", nonlinearity="relu")
+        elif isinstance(module, nn.Linear):
+            nn.init.xavier_uniform_(module.weight)
+    return network
+
+
 def cnn4(channels: int, classes: int, size: Sequence[int]) -> nn.Module:
     """Ma et al., 2020, on MNIST."""
-    return pooled(channels, classes, size, [[32], [64]], hidden=128)
+    return initialised_as_ma(pooled(channels, classes, size, [[32], [64]], hidden=128))
 
 
 def cnn7(channels: int, classes: int, size: Sequence[int]) -> nn.Module:
@@ -54,7 +73,8 @@ def cnn7(channels: int, classes: int, size: Sequence[int]) -> nn.Module:
 
 def cnn8(channels: int, classes: int, size: Sequence[int]) -> nn.Module:
     """Ma et al., 2020, on CIFAR-10."""
-    return pooled(channels, classes, size, [[64, 64], [128, 128], [196, 196]], hidden=256)
+    stages = [[64, 64], [128, 128], [196, 196]]
+    return initialised_as_ma(pooled(channels, classes, size, stages, hidden=256))
 
 
 def cnn9(channels: int, classes: int, size: Sequence[int]) -> nn.Module:
@@ -67,5 +87,5 @@ def cnn9(channels: int, classes: int, size: Sequence[int]) -> nn.Module:
         *convolutions(128, [256] * 3, slope=0.01),
         nn.MaxPool2d(2),
         *convolutions(256, [512, 256, 128], slope=0.01, padding=padding),
-        *head(128, classes),
+        *pooled_head(128, classes),
     )
