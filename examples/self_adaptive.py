@@ -21,11 +21,15 @@ class SelfAdaptive(Method):
     def presets(cls, problem: Problem) -> dict:
         return {"method.warmup_epochs": max(1, problem.epochs // 8)}
 
+    @property
+    def warmup_epochs(self) -> int:
+        return self.options.warmup_epochs
+
     def setup(self, stage: str) -> None:
         self.register_buffer("targets", self.one_hot(torch.from_numpy(self.data.given_labels)))
 
     def scalars(self, batch: Batch) -> dict[str, float]:
-        warming_up = self.current_epoch < self.options.warmup_epochs
+        warming_up = self.current_epoch < self.warmup_epochs
         return {"rate": 0 if warming_up else 1 - self.options.momentum}
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:

@@ -1,7 +1,6 @@
 """The only callbacks that see test labels and true labels. They measure; no method reads them."""
 
 import copy
-import operator
 from typing import Any
 
 import numpy as np
@@ -44,11 +43,10 @@ class Evaluate(Callback):
 
     With a validation set, each network keeps its best weights on it. When training ends, those are
     put back into the method and tested once, which gives `selected_acc`. A small validation set
-    reaches its top long before the network does, so of equal epochs the `latest` is kept.
+    reaches its top long before the network does, so of equal epochs the latest is kept.
     """
 
-    def __init__(self, latest: bool = True) -> None:
-        self.is_better = operator.ge if latest else operator.gt
+    def __init__(self) -> None:
         self.best: dict[int, dict[str, Any]] = {}
         self.selected_acc: float | None = None
 
@@ -59,7 +57,7 @@ class Evaluate(Callback):
             together, alone = score(method, "val")
             method.log("val_acc", together)
             for number, network in enumerate(method.deployed):
-                if self.is_better(alone[number], self.best.get(number, {}).get("accuracy", -1)):
+                if alone[number] >= self.best.get(number, {}).get("accuracy", -1):
                     weights = copy.deepcopy(network.state_dict())
                     epoch = trainer.current_epoch
                     self.best[number] = {

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from datamodules.batch import Batch, generator
 from lightning_modules.distributed import SharedBuffers, summed
-from lightning_modules.networks import Classifier
+from lightning_modules.networks import Classifier, FeatureClassifier
 from lightning_modules.networks.small_maps import keep_state_ordinary
 from lightning_modules.optimisation import LearningRates
 from lightning_modules.step.engine import Engine, cuda_compiler
@@ -45,8 +45,9 @@ def create_engine(method: Any) -> Engine:
         partial(call_hooks, trainer) if hooks else None,
     )
     fast = method.accelerate and method.device.type == "cuda"
-    # A head is trained before the compiler would be done with it.
-    compiler = cuda_compiler() if fast and not method.frozen else None
+    # A linear head finishes training in less time than compiling it would take.
+    head_only = isinstance(method.network, FeatureClassifier)
+    compiler = cuda_compiler() if fast and not head_only else None
     autocast = AUTOCAST.get(trainer.precision)
     engine = Engine(method, type(method).loss, update, autocast, compiler, graphs=fast)
     if fast and hooks:

@@ -1,6 +1,6 @@
 """The base of every method. docs/your-own-method.md shows how to write one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -34,6 +34,10 @@ class Verdict(NamedTuple):
     transition: Tensor | None = None  # estimated: (true class, given label)
     interval: tuple[float, float] | None = None  # of the estimated share of wrong labels
     caution: str | None = None  # why that estimate cannot be trusted
+    # Judges samples outside the training set: (features, labels, related_rows) gives the posterior
+    # over the true class, and the logits. `related_rows[i]` is a training row of which sample i is
+    # a copy or a group-mate, or -1.
+    judge: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]] | None = None
 
 
 class Method(LightningModule):
@@ -52,8 +56,17 @@ class Method(LightningModule):
     has_consistency_loss: ClassVar[bool] = False
     # The mixer that joins `augment` if it names none.
     required_mixer: ClassVar[str | None] = None
-    # Whether its network is only the last layer, and its images the features of the frozen rest.
+    # Whether it needs `model.frozen=true`, and so trains only on cached features.
     frozen: ClassVar[bool] = False
+    # The option through which it is told the noise rate. One named `noise_rate` is taken for it.
+    noise_rate_option: ClassVar[str | None] = None
+    # How many epochs pass before the method proper starts. Override it with a property.
+    warmup_epochs: int = 0
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if cls.noise_rate_option is None and "noise_rate" in cls.Options.model_fields:
+            cls.noise_rate_option = "noise_rate"
 
     def __init__(
         self,

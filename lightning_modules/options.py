@@ -53,8 +53,6 @@ class Problem:
     epochs: int
     augment: list[Entry]
     crop_and_flip: list[Entry]  # with no flip where a mirror image could be of another class
-    # The format version of the run's folder. Stored runs keep the presets that they began with.
-    version: int
 
     @property
     def symmetric(self) -> bool:

@@ -31,6 +31,7 @@ class CoTeaching(Method):
         rampup_epochs: PositiveFloat = 9
 
     network_count = 2
+    noise_rate_option = "noise_rate"
     citation = """@inproceedings{han2018coteaching,
   title = {Co-teaching: Robust Training of Deep Neural Networks with Extremely Noisy Labels},
   author = {Han, Bo and Yao, Quanming and Yu, Xingrui and Niu, Gang and Xu, Miao and Hu, Weihua and

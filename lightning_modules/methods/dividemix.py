@@ -55,7 +55,7 @@ def lambda_u(problem: Problem) -> Because:
     # No value is published here, so these come from benchmarks/lambda_u.yaml.
     if problem.classes > 20:
         return Because(25, "the least that is published for many classes")
-    if problem.data in ("digits", "mnist") and problem.version > 1:
+    if problem.data in ("digits", "mnist"):
         return Because(25, "measured on small sets of numerals")
     return Because(0, "measured on a small set of photos with human noise; also try 25")
 
@@ -64,7 +64,7 @@ def warmup_epochs(problem: Problem) -> int:
     if problem.data not in WARMUP:
         return max(1, problem.epochs // 10)
     published, length = WARMUP[problem.data]
-    return published if problem.version == 1 else min(published, problem.scaled(published, length))
+    return min(published, problem.scaled(published, length))
 
 
 class DivideMix(Method):
@@ -121,6 +121,10 @@ class DivideMix(Method):
     def mixing(cls, options: Any) -> dict[str, Any]:
         return {"probability": 1.0, "dominant": True, "alpha": options.alpha}
 
+    @property
+    def warmup_epochs(self) -> int:  # type: ignore[override]
+        return self.options.warmup_epochs
+
     def setup(self, stage: str) -> None:
         labels, classes = torch.from_numpy(self.data.given_labels), self.num_classes
         history, prior = self.options.loss_history, self.options.prior
@@ -139,7 +143,7 @@ class DivideMix(Method):
         self.register_buffer("class_prior", shares / shares.sum().clamp_min(1e-30))
 
     def phase(self, epoch: int) -> str:
-        return "warm-up" if epoch < self.options.warmup_epochs else "co-divide"
+        return "warm-up" if epoch < self.warmup_epochs else "co-divide"
 
     def describe_batch(self, size: int) -> str:
         return f"{size} labelled + {size} unlabelled, {2 * size} in warm-up"
@@ -153,7 +157,7 @@ class DivideMix(Method):
         ) is None or batch.unlabelled is None:
             return {}
         epoch = self.current_epoch + batch.step / (len(labelled) // self.data.batch_size + 1)
-        ramp = (epoch - self.options.warmup_epochs) / self.options.rampup_epochs
+        ramp = (epoch - self.warmup_epochs) / self.options.rampup_epochs
         return {"lambda_u": self.options.lambda_u * min(1, max(0, ramp))}
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
@@ -198,7 +202,7 @@ class DivideMix(Method):
 
     def review(self, epoch: int) -> None:
         """Co-divide: each network scores the samples, and a mixture turns losses into trust."""
-        if epoch < self.options.warmup_epochs:
+        if epoch < self.warmup_epochs:
             return
         votes = torch.zeros(self.num_samples, self.num_classes, device=self.device)
         self.losses = self.losses.roll(1, dims=1)
@@ -238,7 +242,7 @@ class DivideMix(Method):
         return np.flatnonzero(clean > threshold), np.flatnonzero(clean <= threshold)
 
     def passes(self, epoch: int) -> list[Pass]:
-        plan = self.warmup_pass if epoch < self.options.warmup_epochs else self.divided_pass
+        plan = self.warmup_pass if epoch < self.warmup_epochs else self.divided_pass
         return [plan(network, epoch) for network in range(2)]
 
     def warmup_pass(self, network: int, epoch: int) -> Pass:
@@ -263,6 +267,6 @@ class DivideMix(Method):
         return Pass(network, labelled, unlabelled, (*targets, "train", "train"), mixed_views=2)
 
     def verdict(self) -> Verdict | None:
-        if self.finished_epochs < self.options.warmup_epochs:
+        if self.finished_epochs < self.warmup_epochs:
             return None
         return Verdict(self.clean_probability, self.suggested, self.options.threshold)

@@ -73,6 +73,10 @@ class Sieve(Method):
     def deployed(self) -> nn.ModuleList:
         return self.teachers
 
+    @property
+    def warmup_epochs(self) -> int:  # type: ignore[override]
+        return self.options.warmup_epochs
+
     def setup(self, stage: str) -> None:
         self.teachers = copy.deepcopy(self.networks).requires_grad_(False)
         classes, given = self.num_classes, self.one_hot(torch.from_numpy(self.data.given_labels))
@@ -83,10 +87,10 @@ class Sieve(Method):
         self.register_buffer("targets", given)
 
     def phase(self, epoch: int) -> str:
-        return "warm-up" if epoch < self.options.warmup_epochs else "sieving"
+        return "warm-up" if epoch < self.warmup_epochs else "sieving"
 
     def passes(self, epoch: int) -> list[Pass]:
-        warming_up = epoch < self.options.warmup_epochs
+        warming_up = epoch < self.warmup_epochs
         return [Pass(views=("warmup",), mixed_views=0) if warming_up else Pass()]
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
@@ -106,11 +110,11 @@ class Sieve(Method):
             get_ema_multi_avg_fn(1 - rate)(teacher, student, None)
 
     def review(self, epoch: int) -> None:
-        if epoch < self.options.warmup_epochs:
+        if epoch < self.warmup_epochs:
             return
         labels = self.data.labels
         rows, (logits,) = self.predict("train", view="warmup")
-        rate = 1.0 if epoch == self.options.warmup_epochs else PREDICTION_RATE
+        rate = 1.0 if epoch == self.warmup_epochs else PREDICTION_RATE
         self.predictions[rows] = self.predictions[rows].lerp(logits.softmax(1), rate)
 
         noise = estimate_noise(self.predictions, labels, self.prior)
@@ -130,7 +134,7 @@ class Sieve(Method):
         self.log("estimated_noise_rate", 1 - clean.mean().item())
 
     def verdict(self) -> Verdict | None:
-        if self.finished_epochs < self.options.warmup_epochs:
+        if self.finished_epochs < self.warmup_epochs:
             return None
         clean = mass_on(self.beliefs, self.data.labels)
         return Verdict(clean[None], self.beliefs.argmax(1), transition=self.transition)

@@ -69,9 +69,7 @@ class Checks:
             "data": {"name": "arrays", "root": str(folder / "true.npz"), "batch_size": 32},
             "noise": {"kind": "file", "path": str(folder / "given.json")},
             "model": {"name": "small_cnn"},
-            "method": {"noise_rate": NOISE_RATE}
-            if "noise_rate" in method.Options.model_fields
-            else {},
+            "method": {method.noise_rate_option: NOISE_RATE} if method.noise_rate_option else {},
             "augment": [] if method.frozen else ["crop"],
             "trainer": {"max_epochs": EPOCHS, "accelerator": "cpu", "precision": "32-true"},
             "wandb": {"mode": "disabled"},

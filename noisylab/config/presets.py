@@ -79,7 +79,6 @@ def problem_of(draft: Config, summary: DataSummary) -> Problem:
         epochs=draft.trainer.max_epochs,
         augment=flips_resolved(draft, draft.augment),
         crop_and_flip=["crop", "flip"] if mirror else ["crop"],
-        version=draft.version,
     )
 
 

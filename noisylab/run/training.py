@@ -134,7 +134,7 @@ def run(
     progress, tracker = ShowProgress(config.trainer.enable_progress_bar), Tracker(config)
     listeners = progress.epoch_done, tracker.epoch_done
     recorder = Recorder(folder, data.true_labels, config.checkpoint_seconds, listeners)
-    evaluate, signals = Evaluate(latest=config.version > 1), StopOnSignals()
+    evaluate, signals = Evaluate(), StopOnSignals()
     memorisation = None if data.true_labels is None else Memorisation(data.true_labels)
     results = Results(config, data, folder, recorder, evaluate, memorisation, frozen)
     ours = [*augmentations, signals, evaluate, *filter(None, [memorisation]), results, progress]
@@ -196,5 +196,5 @@ def announce(config: Config, data: Prepared, method: Method, processes: int) -> 
         "Augment: %s. Epochs: %d. Batch: %s, over %d process(es).",
         *(config.augment, epochs, method.describe_batch(config.data.batch_size), processes),
     )
-    if config.method.options.get("warmup_epochs", 0) >= epochs:
+    if method.warmup_epochs >= epochs:
         log.warning("The run ends within its warm-up: lower method.warmup_epochs to go past it.")
