@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from noisylab.api import train
-    from noisylab.checks.method import check_method
+    from noisylab.testing.method import check_method
 
 __all__ = ["check_method", "train"]
 
@@ -13,7 +13,7 @@ def __getattr__(name: str) -> Any:
     """Imported on use, so that the command line starts without torch."""
     from pkgutil import resolve_name
 
-    homes = {"train": "noisylab.api", "check_method": "noisylab.checks.method"}
+    homes = {"train": "noisylab.api", "check_method": "noisylab.testing.method"}
     if name not in homes:
         raise AttributeError(f"module 'noisylab' has no attribute {name!r}")
     return resolve_name(f"{homes[name]}:{name}")

@@ -9,7 +9,7 @@ os.environ.pop("WANDB_API_KEY", None)
 import pytest
 import torch
 
-from noisylab.checks.stand_in_gpu import stand_in_gpu
+from noisylab.testing.stand_in_gpu import stand_in_gpu
 
 
 @pytest.fixture(autouse=True)

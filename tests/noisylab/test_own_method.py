@@ -14,10 +14,10 @@ from torch.nn.functional import cross_entropy
 import noisylab
 from lightning_modules.method import Method
 from lightning_modules.registry import METHODS
-from noisylab.checks.method import CheckFailed
-from noisylab.checks.stand_in_gpu import stand_in_gpu
 from noisylab.errors import UserError
 from noisylab.models import load_model
+from noisylab.testing.method import CheckFailed
+from noisylab.testing.stand_in_gpu import stand_in_gpu
 
 EXAMPLE = "self_adaptive.py:SelfAdaptive"
 KEEPS_CHANGING = "keeps changing; pass numbers through `scalars`, and write tensors in place"

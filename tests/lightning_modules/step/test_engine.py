@@ -25,8 +25,8 @@ from lightning_modules.registry import METHODS
 from lightning_modules.step import graph
 from lightning_modules.step.engine import Engine
 from lightning_modules.step.update import Update
-from noisylab.checks.stand_in_gpu import stand_in_gpu
 from noisylab.errors import UserError
+from noisylab.testing.stand_in_gpu import stand_in_gpu
 
 ON_GPU = "trainer.accelerator=gpu", "trainer.precision=32-true"
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -16,7 +16,6 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 
 from datamodules.sources import digits
 from noisylab.api import settings_of
-from noisylab.checks.ranks import first_difference
 from noisylab.config.loading import Settings, merged, nested
 from noisylab.config.resolving import method_class, resolve
 from noisylab.errors import UserError, did_you_mean
@@ -24,6 +23,7 @@ from noisylab.output.console import silenced
 from noisylab.output.formats import CHECKPOINT
 from noisylab.output.tensors import load_tensors
 from noisylab.run.training import train
+from noisylab.testing.ranks import first_difference
 
 SAMPLES, EPOCHS, NOISE_RATE = 140, 4, 0.3
 State = dict[str, torch.Tensor]
@@ -90,7 +90,7 @@ class Checks:
 
     def graph(self) -> str | None:
         real = torch.cuda.is_available()
-        from noisylab.checks.stand_in_gpu import stand_in_gpu
+        from noisylab.testing.stand_in_gpu import stand_in_gpu
 
         on_gpu = {"trainer.accelerator": "gpu", "trainer.deterministic": real}
         was_deterministic = torch.are_deterministic_algorithms_enabled()
@@ -121,7 +121,7 @@ class Checks:
         ):
             return "Other processes cannot import this class. Put it in a file, or skip this check."
         (file := self.folder / "ranks.json").write_text(json.dumps(self.changed("ranks", {})))
-        command = sys.executable, "-m", "noisylab.checks.ranks", file
+        command = sys.executable, "-m", "noisylab.testing.ranks", file
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         try:
             done = subprocess.run(command, capture_output=True, env=environment, timeout=600)
