@@ -4,15 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-NORMAL = 1.96
-# Student's t at 97.5%, from one degree of freedom up. SciPy takes longer to import than a report.
-STUDENT = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
+NORMAL_QUANTILE = 1.96
 
 
-def student(freedom: int) -> float:
-    if freedom <= len(STUDENT):
-        return STUDENT[freedom - 1]
-    return NORMAL + 2.372 / freedom + 2.823 / freedom**2  # Fisher's expansion
+def t_quantile(degrees_of_freedom: int) -> float:
+    """Student's t at 97.5%, which bounds a two-sided 95% interval."""
+    from scipy.special import stdtrit  # Imported here, since a report of single seeds needs none.
+
+    return float(stdtrit(degrees_of_freedom, 0.975))
 
 
 class Score(NamedTuple):
@@ -42,8 +41,8 @@ class Difference(NamedTuple):
         (mean, deviation), count = Score.of(differences), len(differences)
         if deviation is None:
             return cls(mean, None, None, count)
-        reach = student(count - 1) * deviation / math.sqrt(count)
-        return cls(mean, mean - reach, mean + reach, count)
+        margin = t_quantile(count - 1) * deviation / math.sqrt(count)
+        return cls(mean, mean - margin, mean + margin, count)
 
     def __str__(self) -> str:
         interval = "" if self.low is None else f" [{self.low:+.2f}, {self.high:+.2f}]"
@@ -51,19 +50,24 @@ class Difference(NamedTuple):
 
 
 def least_significant_difference(rows: Sequence[Sequence[float]], paired: bool) -> float:
-    """Fisher's, from rows of one value a seed. If `paired`, a seed's own effect is no error.
+    """Fisher's least significant difference between the means of rows of one value a seed.
 
-    All rows share one estimate of the error. Two or three seeds of one pair give so poor a one that
-    a far worse row could pass for a tie.
+    If the rows are `paired` by seed, what a seed adds to every row is not counted as error. The
+    error is pooled over all rows. An estimate from the few seeds of two rows would be so uncertain
+    that a far worse row could pass for a tie.
     """
     seeds = len(rows[0])
     residuals = [[value - math.fsum(row) / seeds for value in row] for row in rows]
-    shared = [math.fsum(own) / len(rows) * paired for own in zip(*residuals, strict=True)]
-    squares = math.fsum((a - b) ** 2 for row in residuals for a, b in zip(row, shared, strict=True))
+    seed_effects = [
+        math.fsum(column) / len(rows) * paired for column in zip(*residuals, strict=True)
+    ]
+    squares = math.fsum(
+        (a - b) ** 2 for row in residuals for a, b in zip(row, seed_effects, strict=True)
+    )
     freedom = (len(rows) - paired) * (seeds - 1)
-    return student(freedom) * math.sqrt(2 * squares / freedom / seeds)
+    return t_quantile(freedom) * math.sqrt(2 * squares / freedom / seeds)
 
 
 def sampling_error(accuracy: float, images: int) -> float:
-    """Of a gap between single runs, whose only known uncertainty is the size of the test set."""
-    return NORMAL * math.sqrt(2 * accuracy * (100 - accuracy) / images)
+    """The 95% margin of a gap between two single runs, from the size of the test set alone."""
+    return NORMAL_QUANTILE * math.sqrt(2 * accuracy * (100 - accuracy) / images)
