@@ -61,3 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except Stopped as stop:
         print(stop, file=sys.stderr)
         sys.exit(128 + stop.number)
+
+
+if __name__ == "__main__":
+    main()

@@ -27,11 +27,14 @@ LOST_PEER = ("Connection closed by peer", "Connection reset by peer", "Broken pi
 class StopOnSignals(Callback):
     """Stops at once, and afterwards ends the processes that Lightning started for this run.
 
-    Lightning's own handler waits for the other ranks, then exits as if the run had succeeded.
+    Lightning's handler waits for the other ranks, then exits as if the run had succeeded.
     """
 
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        install(self.handlers)  # The processes have found each other.
+
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        install(self.handlers)  # Again, since Lightning has just installed its own.
+        install(self.handlers)  # Lightning has just replaced them.
 
     def on_exception(
         self, trainer: Trainer, module: LightningModule, exception: BaseException
@@ -42,6 +45,11 @@ class StopOnSignals(Callback):
     def watching(self, trainer: Trainer) -> Iterator[None]:
         with stopping_on_signals():
             self.handlers = current_handlers()
+            cluster = getattr(trainer.strategy, "cluster_environment", None)
+            if cluster is not None and cluster.creates_processes_externally:
+                # No Python handler runs while torch waits for a process that never starts. There
+                # is nothing to save yet, so the signal may simply end this one.
+                install(dict.fromkeys(self.handlers, signal.SIG_DFL))
             try:
                 yield
             except BaseException:

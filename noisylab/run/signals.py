@@ -44,12 +44,9 @@ def stop(number: int, frame: Any) -> None:
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
-    """A handler that the host program has set stays.
-
-    submitit sets one that lets SIGTERM pass, so that a pre-empted job lives to be queued again.
-    """
-    previous, usual = current_handlers(), (signal.SIG_DFL, signal.default_int_handler)
-    install({number: stop for number, handler in previous.items() if handler in usual})
+    """Inside, either signal raises `Stopped`, unless the host program has set a handler for it."""
+    previous, defaults = current_handlers(), (signal.SIG_DFL, signal.default_int_handler)
+    install({number: stop for number, handler in previous.items() if handler in defaults})
     try:
         yield
     finally:

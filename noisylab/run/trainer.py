@@ -9,12 +9,7 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.loggers import Logger
-from pytorch_lightning.plugins.environments import (
-    ClusterEnvironment,
-    LightningEnvironment,
-    SLURMEnvironment,
-    TorchElasticEnvironment,
-)
+from pytorch_lightning.plugins.environments import TorchElasticEnvironment
 from pytorch_lightning.utilities import rank_zero_only
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
@@ -25,28 +20,19 @@ from noisylab.config.schema import LOGGERS, Config, parts
 from noisylab.errors import UserError
 from noisylab.models.gpus import check_gpus
 from noisylab.run.devices import accelerator_of
+from noisylab.run.launchers import check_launch, cluster_environment
 
 PASSED_ON = {"max_epochs", "limit_train_batches", "accelerator", "sync_batchnorm", "deterministic"}
 
 
-def environment_for(several: bool) -> ClusterEnvironment | None:
-    """None leaves the choice to Lightning."""
-    if not several:
-        return LightningEnvironment()  # One process has no use for a scheduler's task counts.
-    if SLURMEnvironment.detect() and not TorchElasticEnvironment.detect():
-        # A requeued job starts the command again, which resumes from the run's own checkpoint.
-        return SLURMEnvironment(auto_requeue=False)
-    return None
-
-
 def is_first_process(config: Config) -> bool:
-    """Before there is a trainer to ask. One process is the first, whatever a scheduler calls it."""
+    """For use before the trainer exists. A lone process is the first, whatever its SLURM rank."""
     alone = config.trainer.one_device and not TorchElasticEnvironment.detect()
     return alone or rank_zero_only.rank == 0  # type: ignore[attr-defined]
 
 
 def create_extra(entry: Entry, kind: type, folder: Path) -> Any:
-    """A callback or a logger that the config names. Ours write to a folder of their name."""
+    """A callback or a logger that the config names. A built-in logger gets a subfolder."""
     name, parameters = parts(entry)
     if name in LOGGERS:
         parameters = {"save_dir": folder, "name": name, "version": ""} | parameters
@@ -75,7 +61,11 @@ def create_trainer(
     nodes = options.num_nodes or int(os.environ.get("GROUP_WORLD_SIZE", 1))
     if devices in ("auto", -1):
         devices = torch.cuda.device_count() if cuda else 1
-    several = (len(devices) if isinstance(devices, list) else int(devices)) * nodes > 1
+    per_node = len(devices) if isinstance(devices, list) else int(devices)
+    several = per_node * nodes > 1
+    # A fit in one process that writes no run folder cannot clash with a scheduler's other tasks.
+    if several or folder is not None:
+        check_launch(per_node, nodes)
     if options.sync_batchnorm and not cuda:
         raise UserError("trainer.sync_batchnorm needs CUDA GPUs.")
     if cuda and torch.cuda.is_available():
@@ -93,7 +83,7 @@ def create_trainer(
             num_nodes=nodes,
             precision=precision,
             strategy=SharedBatches() if several else "auto",
-            plugins=environment_for(several),
+            plugins=cluster_environment(per_node, nodes),
             callbacks=list(callbacks),
             benchmark=not options.deterministic,
             logger=list(loggers) or False,

@@ -1,11 +1,10 @@
-"""Where a grid's cells run: in lasting worker processes here, or as a submitit job array."""
+"""Running one cell of a grid, and a queue of worker processes that run cells on this machine."""
 
 import gc
 import multiprocessing
 import os
 import signal
 import threading
-import time
 import traceback
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, ThreadPoolExecutor, wait
@@ -14,7 +13,7 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, Protocol
+from typing import Protocol
 
 from datamodules.errors import DataError
 from noisylab.config.data_presets import preset_of
@@ -43,7 +42,7 @@ def log_of(cell: Cell) -> Path:
 
 
 def run_cell(cell: Cell, shared: Settings) -> str | None:
-    """Train one cell, with all that it says going to its log, and return why it failed."""
+    """Train one cell, with its output going to its log. Returns why it failed, if it did."""
     import torch
 
     from noisylab.run.training import train
@@ -58,6 +57,9 @@ def run_cell(cell: Cell, shared: Settings) -> str | None:
         try:
             shared = shared if preset_of(cell.draft.data.name).from_files else {}
             train(merged(shared, cell.settings, {"trainer": {"enable_progress_bar": False}}))
+        except Stopped as stop:
+            print(stop)
+            raise
         except (UserError, DataError) as error:
             print(f"Error: {error}")
             return " ".join(str(error).split())
@@ -70,18 +72,18 @@ def run_cell(cell: Cell, shared: Settings) -> str | None:
     return None
 
 
-def start_worker(environment: dict[str, str], leash: Connection) -> None:
+def start_worker(environment: dict[str, str], stop_reader: Connection) -> None:
     os.environ.update(environment)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    def end_when_released() -> None:
-        # The parent closes its end to stop the worker, and so does its death. On Windows a signal
-        # from outside would kill the worker before it has saved; one that it raises does not.
+    def stop_when_pipe_closes() -> None:
+        # The pipe closes when the parent stops the grid, and also when the parent dies. The worker
+        # signals itself, since on Windows a signal from outside would kill it before it has saved.
         with suppress(EOFError, OSError):
-            leash.recv()
+            stop_reader.recv()
         signal.raise_signal(signal.SIGTERM)
 
-    threading.Thread(target=end_when_released, daemon=True).start()
+    threading.Thread(target=stop_when_pipe_closes, daemon=True).start()
 
 
 def work(cell: Cell, shared: Settings) -> str | None:
@@ -94,13 +96,13 @@ def work(cell: Cell, shared: Settings) -> str | None:
 class Worker:
     """A process that takes cell after cell, so that what it has compiled serves them all."""
 
-    def __init__(self, environment: dict[str, str], leash: Connection) -> None:
-        self.environment, self.leash = environment, leash
+    def __init__(self, environment: dict[str, str], stop_reader: Connection) -> None:
+        self.environment, self.stop_reader = environment, stop_reader
         self.pool: ProcessPoolExecutor | None = None
 
     def run(self, cell: Cell, shared: Settings) -> str | None:
         spawn = multiprocessing.get_context("spawn")
-        arguments = self.environment, self.leash
+        arguments = self.environment, self.stop_reader
         self.pool = self.pool or ProcessPoolExecutor(1, spawn, start_worker, arguments)
         try:
             error = self.pool.submit(work, cell, shared).result()
@@ -130,19 +132,26 @@ def visible_gpus() -> list[str]:
     return named.split(",")[:count] if named else [str(number) for number in range(count)]
 
 
+def requested_threads() -> int | None:
+    """OMP_NUM_THREADS, which may list a number for each level of nesting."""
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(outermost) or None if outermost.isdecimal() else None
+
+
 class LocalQueue:
     def __init__(self, cells: Sequence[Cell], per_device: int | None) -> None:
         gpus = [] if cpu_only(cells) else visible_gpus()
-        slots = gpus * (per_device or 1) or [""] * (per_device or min(cores(), MOST_CPU_RUNS))
-        slots = slots[: len(cells)]
-        threads = max(1, cores() // len(slots))
+        threads = requested_threads()
+        cpu_runs = max(1, min(cores() // (threads or 1), MOST_CPU_RUNS))
+        slots = (gpus * (per_device or 1) or [""] * (per_device or cpu_runs))[: len(cells)]
+        threads = threads or max(1, cores() // len(slots))
         self.shared = {"data": {"workers": decoding_workers(len(slots))}}
         self.idle: SimpleQueue[Worker] = SimpleQueue()
-        leash, self.hand = multiprocessing.Pipe(duplex=False)
+        stop_reader, self.stop_writer = multiprocessing.Pipe(duplex=False)
         for gpu in slots:
-            # Windows takes an empty value for none at all, which would show every GPU.
+            # Windows treats an empty variable as unset, which would show every GPU.
             environment = {"CUDA_VISIBLE_DEVICES": gpu or "-1", "OMP_NUM_THREADS": str(threads)}
-            self.idle.put(Worker(environment, leash))
+            self.idle.put(Worker(environment, stop_reader))
         self.threads = ThreadPoolExecutor(len(slots))
         self.futures = {self.threads.submit(self.run, cell): cell for cell in cells}
 
@@ -163,57 +172,7 @@ class LocalQueue:
     def close(self) -> None:
         self.threads.shutdown(wait=False, cancel_futures=True)
         if self.running():
-            self.hand.close()  # Each worker saves its last epoch, and ends.
+            self.stop_writer.close()  # Each worker saves its last epoch, and ends.
         wait([future for future in self.futures if future.running()])
         while not self.idle.empty():
             self.idle.get().close()
-
-
-class Job:
-    """What submitit runs. When it is pre-empted or out of time, it is queued again and resumes."""
-
-    def __call__(self, cell: Cell) -> str | None:
-        return run_cell(cell, {})
-
-    def checkpoint(self, cell: Cell) -> Any:
-        from submitit.helpers import DelayedSubmission
-
-        return DelayedSubmission(self, cell)
-
-
-class Submitit:
-    def __init__(
-        self, cells: Sequence[Cell], folder: Path, cluster: str, options: Settings
-    ) -> None:
-        import submitit
-
-        usual = {"name": folder.name, "timeout_min": 240}
-        if cluster == "slurm" and not cpu_only(cells):
-            usual |= {"gpus_per_node": 1, "cpus_per_task": 4}
-        try:
-            executor = submitit.AutoExecutor(
-                folder / "submitit", cluster, slurm_max_num_timeout=100
-            )
-            executor.update_parameters(**usual | options)
-            self.jobs = list(zip(executor.map_array(Job(), cells), cells, strict=True))
-        except (RuntimeError, NameError, ValueError, AssertionError) as error:
-            raise UserError(f"submitit could not submit the grid: {error}") from error
-
-    def wait(self) -> list[Outcome]:
-        time.sleep(1)
-        ended = [pair for pair in self.jobs if pair[0].done()]
-        self.jobs = [pair for pair in self.jobs if pair not in ended]
-        return [
-            (
-                cell,
-                f"its job ended early; see {job.paths.stderr}" if job.exception() else job.result(),
-            )
-            for job, cell in ended
-        ]
-
-    def running(self) -> int:
-        return sum(job.state == "RUNNING" for job, _ in self.jobs)
-
-    def close(self) -> None:
-        for job, _ in self.jobs:
-            job.cancel(check=False)

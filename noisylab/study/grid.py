@@ -21,7 +21,7 @@ from noisylab.run.code import code_fingerprints
 from noisylab.run.signals import Stopped
 from noisylab.run.wandb_session import log_table
 from noisylab.study.cells import Cell, write_plan
-from noisylab.study.executors import Executor, LocalQueue, Submitit, log_of
+from noisylab.study.executors import Executor, LocalQueue, log_of
 from noisylab.study.formats import CSV_HEADER, csv_rows
 from noisylab.study.report import write_report
 
@@ -46,7 +46,7 @@ def reads_own_files(cell: Cell) -> bool:
     return preset_of(cell.draft.data.name).summary is None or cell.draft.noise.kind == "file"
 
 
-class Estimate:
+class TimeEstimate:
     """Time left, from the epochs of finished cells that are most like each one to come."""
 
     def __init__(self, finished: Sequence[Cell]) -> None:
@@ -55,6 +55,7 @@ class Estimate:
             self.add(cell)
 
     def kinds(self, cell: Cell) -> tuple[object, ...]:
+        """From the most specific: the same data and method, the same method, and any cell."""
         return (cell.draft.data.name, cell.draft.method.name), cell.draft.method.name, None
 
     def add(self, cell: Cell) -> None:
@@ -90,13 +91,27 @@ def list_cells(folder: Path, cells: Sequence[Cell]) -> None:
         (done if (finished := is_done(cell)) else left).append(cell)
         state = "done" if finished else "begun" if cell.folder.path.exists() else "to run"
         print(f"{state:7}{cell}")
-    estimate = Estimate(done).of(left)
+    estimate = TimeEstimate(done).of(left)
     time = (
         "No time estimate until a cell has run"
         if estimate is None
         else f"About {estimate} left on one device"
     )
     log.info("%d runs in %s, %d of them done. %s.", len(cells), folder, len(done), time)
+
+
+def start_cells(
+    cells: Sequence[Cell],
+    folder: Path,
+    per_device: int | None,
+    cluster: str | None,
+    options: Settings,
+) -> Executor:
+    if cluster is None:
+        return LocalQueue(cells, per_device)
+    with needing("slurm"):
+        from noisylab.study.cluster import LocalJobs, SlurmJobs
+    return (SlurmJobs if cluster == "slurm" else LocalJobs)(cells, folder, options)
 
 
 def run_grid(
@@ -117,12 +132,7 @@ def run_grid(
     failed: list[str] = []
     trained = bool(left)
     if left:
-        with needing("slurm"):
-            executor = (
-                Submitit(left, folder, cluster, options)
-                if cluster
-                else LocalQueue(left, per_device)
-            )
+        executor = start_cells(left, folder, per_device, cluster, options)
         try:
             failed = follow(executor, left, done)
         except Stopped as stop:
@@ -139,7 +149,7 @@ def run_grid(
 
 def follow(executor: Executor, left: list[Cell], done: list[Cell]) -> list[str]:
     """Wait for every cell, moving it from `left` to `done`, and return the failures."""
-    estimate, failed = Estimate(done), []
+    estimate, failed = TimeEstimate(done), []
     columns = BarColumn(), TextColumn("{task.description}", markup=False)
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
