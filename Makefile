@@ -34,8 +34,9 @@ $(TABLES) mini-study: $(ENV)
 bench: $(ENV)
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
-gpu-check: $(ENV)
-	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
+# It installs nothing, since a GPU node may be offline: without a finished .venv it uses $(PYTHON).
+gpu-check:
+	$(if $(wildcard $(ENV)),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check $(ARGS)
 
 $(ENV): pyproject.toml
 	$(PYTHON) -m venv .venv

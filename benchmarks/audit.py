@@ -45,9 +45,9 @@ def scores(wrong, clean, flagged):
 
 
 def cleanlab_scores(features, given, wrong):
-    """With its usual filter, and with whichever filter the true labels favour.
+    """cleanlab's scores with its default filter, and with the best filter in hindsight.
 
-    Both have five-fold logistic regression, whose penalty is chosen by held-out likelihood.
+    Both use five-fold logistic regression, whose penalty is chosen by held-out likelihood.
     """
     inputs = (features - features.mean(0)) / features.std(0).mean()
     held = np.random.default_rng(0).random(len(given)) < 0.2
@@ -60,8 +60,8 @@ def cleanlab_scores(features, given, wrong):
     probabilities = cross_val_predict(model, inputs, given, cv=5, method="predict_proba")
     quality = get_label_quality_scores(given, probabilities)
     found = [
-        scores(wrong, quality, find_label_issues(given, probabilities, filter_by=own, n_jobs=1))
-        for own in FILTERS
+        scores(wrong, quality, find_label_issues(given, probabilities, filter_by=name, n_jobs=1))
+        for name in FILTERS
     ]
     return found[0], max(found) if wrong.any() else min(found)
 
@@ -87,8 +87,8 @@ def main(root: Path, only: Annotated[str, typer.Argument(help="Part of a row's n
     header("Data", "Wrong", "Estimated", "From", "To", "noisylab", "cleanlab", "Its best filter")
     for title, (settings, seeds) in ROWS.items():
         if only in title:
-            own = [part.format(root=root) for part in settings.split()]
-            repeats = [compare(own, seed) for seed in range(seeds)]
+            overrides = [part.format(root=root) for part in settings.split()]
+            repeats = [compare(overrides, seed) for seed in range(seeds)]
             means = (np.mean(column, axis=0) for column in zip(*repeats, strict=True))
             line(
                 title,

@@ -26,7 +26,7 @@ PILLOW = {
 
 
 def pillow_rate(name):
-    """From array to array, as a DataLoader worker must go."""
+    """Includes converting from and to an array, which a DataLoader worker must also do."""
     torch.set_num_threads(1)
     images, start = patterned(np.arange(2000) % 10, 32, 0), time.perf_counter()
     for image in images:

@@ -10,9 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-NOISYLAB = (sys.executable, "-c", "from noisylab.cli import main; main()")
+ROOT = Path(__file__).parents[1]
+# With this variable set, every command that a benchmark starts runs on the stand-in GPU.
+STAND_IN = "NOISYLAB_BENCHMARKS_STAND_IN"
 OFFLINE = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
-# A child's peak memory starts from its parent's, so a small process stands in between.
+# A child's peak memory starts from its parent's, so a small process is put in between.
 MEASURE = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
@@ -21,6 +23,13 @@ seconds, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE
 print(f"\\n{seconds} {usage.ru_maxrss}", file=sys.stderr)
 sys.exit(status)
 """
+
+
+def module_command(name: str) -> tuple[str, ...]:
+    return sys.executable, "-m", *["benchmarks.stand_in"] * (STAND_IN in os.environ), name
+
+
+NOISYLAB = module_command("noisylab.cli")
 
 
 class Timing(NamedTuple):

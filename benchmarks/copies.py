@@ -32,9 +32,9 @@ def audited(path):
     return run_audit(path, {"output_dir": f"{path}-audit"})
 
 
-def numbered(sets, names):
+def group_numbers(sets, names):
     """A group's number for each name, and 0 outside all sets."""
-    numbers = {name: number for number, own in enumerate(sets, 1) for name in own}
+    numbers = {name: number for number, members in enumerate(sets, 1) for name in members}
     return np.array([numbers.get(name, 0) for name in names])
 
 
@@ -43,12 +43,12 @@ def cleanvision_groups(path, names):
 
     lab, kinds = Imagelab(str(path), verbose=False), ("near_duplicates", "exact_duplicates")
     lab.find_issues({kind: {} for kind in kinds}, n_jobs=1, verbose=False)
-    sets = [own for kind in kinds for own in lab.info[kind]["sets"]]
-    return numbered(sets, [str(path / name) for name in names])
+    sets = [members for kind in kinds for members in lab.info[kind]["sets"]]
+    return group_numbers(sets, [str(path / name) for name in names])
 
 
 def datalab(path, kind, key, values):
-    """Its findings on the audit's own features, for each value of one setting."""
+    """Datalab's findings on the audit's features, for each value of one setting."""
     from cleanlab import Datalab
 
     settings = load("probe.yaml", ["data.name=folder", f"data.root={path}"])
@@ -60,20 +60,22 @@ def datalab(path, kind, key, values):
 
 
 def datalab_groups(path, distinct):
-    """At its loosest threshold that groups at most 1% of the `distinct` images."""
+    """Datalab's groups, at the loosest threshold that groups at most 1% of `distinct`."""
     for issues in datalab(path, "near_duplicate", "threshold", (1, 0.8, 0.6, 0.5, 0.4, 0.3, 0.13)):
         sets = enumerate(issues["near_duplicate_sets"])
-        groups = 1 + connected(len(issues), [(row, other) for row, own in sets for other in own])
+        groups = 1 + connected(
+            len(issues), [(row, other) for row, others in sets for other in others]
+        )
         if (np.bincount(groups[distinct])[groups[distinct]] > 1).mean() <= 0.01:
             break
     return groups
 
 
-def grouped(groups):
+def grouped_share(groups):
     return f"{((groups > 0) & (np.bincount(groups)[groups] > 1)).mean():.2%}"
 
 
-def own_groups(dataset):
+def holdout_groups(dataset):
     return 1 + Pictures(dataset, [dataset.train]).copies().groups
 
 
@@ -82,25 +84,26 @@ def edits(root, scratch):
     findings = audited(path)
     rows = {name: row for row, name in enumerate(findings.paths)}
     originals = ["/copy-" not in name for name in findings.paths]
-    judges = [findings.group, own_groups(findings.dataset)]
-    judges += [cleanvision_groups(path, findings.paths), datalab_groups(path, originals)]
+    groupings = [findings.group, holdout_groups(findings.dataset)]
+    groupings += [cleanvision_groups(path, findings.paths), datalab_groups(path, originals)]
     header("Copies found", "Audit", "Hold-out", "CleanVision", "Datalab")
-    for edit, own in pairs.items():
-        first, second = np.array([[rows[name] for name in pair] for pair in own]).T
-        line(edit, *(f"{((g[first] == g[second]) & (g[first] > 0)).mean():.0%}" for g in judges))
-    line("Grouped: untouched flowers", *(grouped(own[originals]) for own in judges))
+    for edit, edit_pairs in pairs.items():
+        first, second = np.array([[rows[name] for name in pair] for pair in edit_pairs]).T
+        line(edit, *(f"{((g[first] == g[second]) & (g[first] > 0)).mean():.0%}" for g in groupings))
+    line("Grouped: untouched flowers", *(grouped_share(groups[originals]) for groups in groupings))
 
     forms = audited(path := scans(scratch / "scans", 400, seed=0))
-    rivals = cleanvision_groups(path, forms.paths), datalab_groups(path, slice(None))
+    baselines = cleanvision_groups(path, forms.paths), datalab_groups(path, slice(None))
     line(
         "Grouped: 400 filled-in forms",
-        *map(grouped, (forms.group, own_groups(forms.dataset), *rivals)),
+        *map(grouped_share, (forms.group, holdout_groups(forms.dataset), *baselines)),
     )
     for name, data in (("digits", digits.load(root)), ("MNIST", mnist.load(root))):
-        line(f"Grouped: {name}", *[grouped(own_groups(data))] * 2, "", "")
+        line(f"Grouped: {name}", *[grouped_share(holdout_groups(data))] * 2, "", "")
 
 
 def vouching(root, scratch):
+    """Whether copies that share a wrong label keep the audit from flagging it."""
     header("A fifth of the labels wrong", "F1 for the original files")
     files, draws = sorted((root / "flowers/train").glob("*/*.jpg")), np.random.default_rng(0)
     classes = sorted({file.parent.name for file in files})
@@ -127,6 +130,7 @@ def vouching(root, scratch):
 
 
 def strays(root, scratch):
+    """How well off-topic images that are planted among the flowers are found."""
     header("40 strays among the flowers", "AUROC", "Marked", "Flowers marked", "Datalab's AUROC")
     cifar = arrays.load(root / "cifar100.npz")
     chairs = cifar.train.images[cifar.train.labels == cifar.classes.index("chair")]
@@ -139,12 +143,12 @@ def strays(root, scratch):
     }
     for number, (title, (images, spread)) in enumerate(kinds.items()):
         path = shutil.copytree(root / "flowers/train", scratch / f"strays{number}")
-        folders = sorted(own for own in path.iterdir() if own.is_dir())
+        folders = sorted(entry for entry in path.iterdir() if entry.is_dir())
         for index, image in zip(range(40), images, strict=False):
             image.save(folders[index % spread] / f"stray{index}.png")
         findings = audited(path)
         stray, marked = (
-            np.array(["/stray" in own for own in findings.paths]),
+            np.array(["/stray" in name for name in findings.paths]),
             findings.issues["off_topic"],
         )
         ours = roc_auc_score(stray, -findings.typicality)
@@ -153,7 +157,7 @@ def strays(root, scratch):
         line(
             title,
             f"{ours:.3f}",
-            *(f"{marked[own].mean():.1%}" for own in (stray, ~stray)),
+            *(f"{marked[subset].mean():.1%}" for subset in (stray, ~stray)),
             f"{theirs:.3f}",
         )
 
@@ -171,8 +175,11 @@ def scaling(root, scratch):
             dict(zip(data.train.paths, pictures.copies().groups, strict=True)),
         )
         end, peak = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        found = [np.mean([groups[a] == groups[b] for a, b in own]) for own in pairs.values()]
-        shares = ", ".join(f"{own:.0%}" for own in found)
+        found = [
+            np.mean([groups[a] == groups[b] for a, b in edit_pairs])
+            for edit_pairs in pairs.values()
+        ]
+        shares = ", ".join(f"{share:.0%}" for share in found)
         line(f"{count:,}", f"{end - start:.0f}", f"{end - middle:.0f}", f"{peak:.1f}", shares)
 
 

@@ -1,149 +1,209 @@
-"""`make gpu-check`: the `gpu` tests, the benchmarks and a few real runs, then a table of them all.
+"""The `gpu` tests, the benchmarks and a few real runs, then a table of them all.
 
-No stage takes nine minutes. One that runs out of time is stopped, and the next stage continues it.
+It runs from a plain checkout, offline, with only the libraries that training needs. The same
+command again continues with the jobs that have not finished.
 """
 
 import json
 import os
 import signal
 import subprocess
-import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from itertools import groupby
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from statistics import median
+from typing import Annotated
 
 import torch
 import typer
 
-from benchmarks.common import NOISYLAB, OFFLINE
-from noisylab.output.files import write_text
+from benchmarks.common import OFFLINE, ROOT, STAND_IN
+from benchmarks.gpu_jobs import Job, all_jobs
+from datamodules.errors import DataError
+from noisylab.errors import UserError, did_you_mean
+from noisylab.run.hardware import cores
+from noisylab.run.signals import Stopped, stopping_on_signals
 
-STAGE_SECONDS = 510  # which leaves a stopped run time to save
-TESTS = (
-    "not (learns or waits)",
-    "learns",
-    "waits and (sop or elr or teaching or jocor)",
-    "waits and not (sop or elr or teaching or jocor)",
-)
-BENCHMARKS = ("starts", "standard", "robust", "photos", "studies", "own_images", "augmentation")
+STAGE_SECONDS = 510  # This leaves a stopped run time to save within nine minutes.
 TARGETS = "On an H100 the targets are 5.4 s for a DivideMix epoch and 0.85 s for a standard one."
-# The shortest runs that have a figure to stand beside: their overrides, and that Best / Last.
-RUNS = {
-    "MNIST 50%, baseline": ("-c standard.yaml data.name=mnist", "97.16 / 79.21 (the study)"),
-    "MNIST 50%, rc": (
-        "-c standard.yaml data.name=mnist augment=[crop]",
-        "99.09 / 98.41 (the study)",
-    ),
-    "MNIST 90%, baseline": (
-        "-c standard.yaml data.name=mnist noise.rate=0.9",
-        "72.96 / 22.04 (the study)",
-    ),
-    "CIFAR-10 20%, baseline": ("-c standard.yaml noise.rate=0.2", "72.60 / 62.31 (the study)"),
-    "CIFAR-10 20%, rc": (
-        "-c standard.yaml noise.rate=0.2 augment=[crop]",
-        "82.00 / 75.73 (the study)",
-    ),
-    "CIFAR-100 asymmetric 40%, Sieve": (
-        "-c sieve.yaml data.name=cifar100 noise.kind=asymmetric trainer.max_epochs=120",
-        "Last 78.2 (a prototype of its recipe)",
-    ),
-}
+SHORT_RUNS = "trainer.max_epochs=3", "data.subset=512", "data.test_subset=128"
 
 
-class Job(NamedTuple):
-    name: str
-    command: tuple[object, ...]
-    resumes: bool = False  # If so, running out of time is no failure.
+def state_of(job: Job, folder: Path) -> str:
+    """A job's output is in `NAME.running`, which is renamed to `NAME.done` or `NAME.failed`."""
+    for state in ("done", "failed"):
+        if (folder / f"{job.name}.{state}").exists():
+            return state
+    return "skipped" if job.missing else "not finished"
 
 
-def jobs_of(folder: Path, overrides: list[str]) -> list[Job]:
-    # In parts, since each compiles its own steps.
-    pytest = sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-k"
-    jobs = [Job(f"tests{number}", (*pytest, part)) for number, part in enumerate(TESTS)]
-    jobs += [Job(part, (sys.executable, "-m", "benchmarks.speed", part)) for part in BENCHMARKS]
-    for number, (own, _) in enumerate(RUNS.values()):
-        command = *NOISYLAB, "train", *own.split(), *overrides, f"output_dir={folder}/run{number}"
-        jobs.append(Job(f"run{number}", command, resumes=True))
-    return jobs
-
-
-def run_stage(job: Job, folder: Path, seconds: float) -> None:
-    """Leaves `NAME.done` or `NAME.failed` with the job's output, or nothing if it is to go on."""
+def start(job: Job, folder: Path, side_by_side: int) -> subprocess.Popen[bytes]:
     print(f"{job.name} ...", flush=True)
-    process = subprocess.Popen(
-        list(map(str, job.command)),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        env=os.environ | OFFLINE,
-        start_new_session=True,
-    )
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    threads = {"OMP_NUM_THREADS": str(max(1, cores() // side_by_side))} if side_by_side > 1 else {}
+    with (folder / f"{job.name}.running").open("wb") as output:
+        return subprocess.Popen(
+            job.command,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env=threads | dict(os.environ) | OFFLINE | {"PYTHONPATH": path},
+            start_new_session=True,
+        )
+
+
+def run_together(jobs: Sequence[Job], folder: Path, seconds: float | None) -> list[Job]:
+    """Returns the jobs that had to be stopped after `seconds`."""
+    processes, began = {}, time.monotonic()
     try:
-        output, _ = process.communicate(timeout=seconds)
-    except (subprocess.TimeoutExpired, KeyboardInterrupt) as stop:
-        os.killpg(process.pid, signal.SIGTERM)
-        output = process.communicate()[0] + "\nIt ran out of time."
-        if isinstance(stop, KeyboardInterrupt):
-            raise
-        if job.resumes:
+        for job in jobs:
+            processes[job] = start(job, folder, len(jobs))
+        with suppress(subprocess.TimeoutExpired):
+            for process in processes.values():
+                process.wait(None if seconds is None else began + seconds - time.monotonic())
+    finally:
+        stopped = [job for job, process in processes.items() if process.poll() is None]
+        for job in stopped:
+            os.killpg(processes[job].pid, signal.SIGTERM)
+        for job, process in processes.items():
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(30)
+            if process.poll() is None:  # A process that hangs in the driver runs no handler.
+                os.killpg(process.pid, signal.SIGKILL)
+            if job not in stopped:
+                record(job, folder, "failed" if process.returncode else "done")
+    return stopped
+
+
+def record(job: Job, folder: Path, state: str, note: str = "") -> None:
+    with (output := folder / f"{job.name}.running").open("a") as file:
+        file.write(note)
+    output.replace(folder / f"{job.name}.{state}")
+
+
+def run_stage(jobs: Sequence[Job], folder: Path, seconds: float, timed: bool) -> None:
+    """Run unfinished jobs in order. If it is `timed`, the whole stage ends after `seconds`.
+
+    A job that cannot resume fails once it has had `seconds` to itself, since it may be hanging.
+    """
+    left = [job for job in jobs if state_of(job, folder) == "not finished"]
+    deadline = time.monotonic() + seconds
+    for number, (_, group) in enumerate(groupby(left, lambda job: job.group or job.name)):
+        together = list(group)
+        limit = None if together[0].resumes else seconds
+        if timed and (limit := deadline - time.monotonic()) <= 0:
             return
-    write_text(folder / f"{job.name}.{'failed' if process.returncode else 'done'}", output)
+        for job in run_together(together, folder, limit):
+            if not job.resumes and (number == 0 or not timed):
+                record(job, folder, "failed", "\nIt ran out of time.\n")
 
 
-def table(folder: Path, jobs: list[Job]) -> str:
-    lines = ["| Run | Best / Last | Beside | Seconds an epoch | Step |", "|---|---|---|---|---|"]
-    for number, (title, (_, beside)) in enumerate(RUNS.items()):
-        if (file := folder / f"run{number}/result.json").exists():
-            result = json.loads(file.read_bytes())
-            seconds, hardware = sorted(result["epoch_seconds"]), result["hardware"]
-            figures = f"{result['best_acc']:.2f} / {result['last_acc']:.2f}"
-            step = f"{hardware['step']}; {hardware['precision']}; {hardware['device']}"
-            lines.append(
-                f"| {title} | {figures} | {beside} | {seconds[len(seconds) // 2]} | {step} |"
-            )
-    parts = ["\n".join(lines), TARGETS]
+def row_of(job: Job, folder: Path) -> str:
+    result = json.loads((folder / job.name / "result.json").read_bytes())
+    hardware = result["hardware"]
+    cells = (
+        job.name,
+        f"{result['best_acc']:.2f} / {result['last_acc']:.2f}",
+        job.reference,
+        f"{median(result['epoch_seconds']):.2f}" + " (side by side)" * bool(job.group),
+        f"{hardware['step']}; {hardware['precision']}; {hardware['device']}",
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+def report(jobs: Sequence[Job], folder: Path) -> str:
+    rows = ["| Run | Best / Last | Reference | Seconds an epoch | Step |", "|---|---|---|---|---|"]
+    parts = []
     for job in jobs:
-        if not (done := folder / f"{job.name}.done").exists():
-            failed = (folder / f"{job.name}.failed").exists()
-            parts.append(
-                f"{job.name}: " + (f"FAILED; see {job.name}.failed" if failed else "not finished")
-            )
-        elif not job.resumes:
-            output = done.read_text().strip()
-            parts.append(
-                f"Tests: {output.splitlines()[-1]}" if job.name.startswith("tests") else output
-            )
-    return "\n\n".join(parts) + "\n"
+        state = state_of(job, folder)
+        if state == "skipped":
+            parts.append(f"{job.name}: skipped, since it needs {', '.join(job.missing)}")
+        elif state == "failed":
+            parts.append(f"{job.name}: FAILED; see {job.name}.failed")
+        elif state != "done":
+            parts.append(f"{job.name}: {state}")
+        elif job.reference:
+            rows.append(row_of(job, folder))
+        else:
+            output = (folder / f"{job.name}.done").read_text(errors="replace").strip()
+            summary = output.rpartition("\n")[2] if job.name.startswith("tests") else output
+            parts.append(f"{job.name}: {summary}")
+    return "\n\n".join(["\n".join(rows), TARGETS, *parts]) + "\n"
+
+
+def named(jobs: Sequence[Job], patterns: Sequence[str]) -> list[Job]:
+    """The jobs in the order of the patterns that match them."""
+    chosen = []
+    for pattern in patterns:
+        if not (found := [job for job in jobs if fnmatchcase(job.name, pattern)]):
+            hint = did_you_mean(pattern, (job.name for job in jobs))
+            raise UserError(f"No job is like {pattern!r}. {hint}")
+        chosen += found
+    return list(dict.fromkeys(chosen))
 
 
 def work_through(
-    jobs: list[Job], folder: Path, stages: int | None, seconds: float = STAGE_SECONDS
+    jobs: Sequence[Job],
+    folder: Path,
+    stages: int | None,
+    patterns: Sequence[str] = (),
+    seconds: float = STAGE_SECONDS,
 ) -> bool:
-    """Returns whether no job has failed. Without `stages`, earlier failures are tried again."""
-    for job in jobs:
-        done, failed = folder / f"{job.name}.done", folder / f"{job.name}.failed"
-        # Stage by stage, a job that keeps failing must not hold up those after it.
-        if stages is None:
-            failed.unlink(missing_ok=True)
-        while stages != 0 and not (done.exists() or failed.exists()):
-            run_stage(job, folder, seconds)
-            stages = stages and stages - 1
-    write_text(folder / "results.md", text := table(folder, jobs))
-    print(text)
-    return not any(folder.glob("*.failed"))
+    """Returns whether none of the chosen jobs has failed."""
+    chosen = named(jobs, patterns or ["*"])
+    folder.mkdir(parents=True, exist_ok=True)
+    # Stage by stage, a job that keeps failing is not tried again: it would hold up the others.
+    if stages is None:
+        for job in chosen:
+            (folder / f"{job.name}.failed").unlink(missing_ok=True)
+    try:
+        for _ in range(stages or 1):
+            run_stage(chosen, folder, seconds, timed=stages is not None)
+    finally:
+        (folder / "results.md").write_text(text := report(jobs, folder), encoding="utf-8")
+        print(text)
+    return all(state_of(job, folder) != "failed" for job in chosen)
 
 
 def main(
     overrides: Annotated[
-        list[str] | None, typer.Argument(help="For the runs, as data.root=...")
+        list[str] | None, typer.Argument(help="For the training runs, such as data.root=/data.")
     ] = None,
-    stages: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
-    folder: Path = Path("runs/gpu-check"),
-):
-    if not torch.cuda.is_available():
-        raise SystemExit(
-            "There is no CUDA GPU here. `make test` runs the `gpu` tests on a stand-in."
-        )
-    raise SystemExit(not work_through(jobs_of(folder, overrides or []), folder, stages))
+    job: Annotated[
+        list[str] | None, typer.Option(help="Only jobs like this; * is a wildcard. Repeatable.")
+    ] = None,
+    stages: Annotated[
+        int | None, typer.Option(min=1, help="Stop after this many stages of nine minutes.")
+    ] = None,
+    list_jobs: Annotated[bool, typer.Option("--list", help="List the jobs, and run none.")] = False,
+    download: Annotated[
+        bool, typer.Option("--download", help="Fetch missing data and weights.")
+    ] = False,
+    stand_in: Annotated[
+        bool, typer.Option("--stand-in", help="Rehearse without a GPU, with shortened runs.")
+    ] = False,
+    folder: Annotated[Path | None, typer.Option(help="By default, runs/gpu-check.")] = None,
+) -> None:
+    if stand_in:
+        os.environ[STAND_IN] = "1"
+    if not download:
+        os.environ["HF_HUB_OFFLINE"] = "1"
+    folder = folder or Path("runs/gpu-check-stand-in" if stand_in else "runs/gpu-check")
+    try:
+        jobs = all_jobs(folder, [*(SHORT_RUNS if stand_in else ()), *(overrides or ())], download)
+        if list_jobs:
+            for listed in named(jobs, job or ["*"]):
+                needs = f" (needs {', '.join(listed.missing)})" * bool(listed.missing)
+                print(f"{listed.name:32}{state_of(listed, folder)}{needs}")
+            return
+        if not (stand_in or torch.cuda.is_available()):
+            raise UserError("There is no CUDA GPU here. --stand-in rehearses without one.")
+        with stopping_on_signals():
+            raise SystemExit(not work_through(jobs, folder, stages, job or ()))
+    except (UserError, DataError, Stopped) as error:
+        raise SystemExit(str(error)) from None
 
 
 if __name__ == "__main__":

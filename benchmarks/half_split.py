@@ -11,7 +11,8 @@ from noisylab.cli import main
 
 
 def halved(losses, seed):
-    # In a real run the last batch has a new size every epoch. Here that moves the work by 0.1%.
+    # A real run's last batch has a new size every epoch. The jitter keeps that, and changes the
+    # amount of work by only 0.1%.
     jitter = int((seed % 101 - 50) * len(losses) / 100_000)
     lower = np.argsort(np.argsort(losses)) < len(losses) // 2 + jitter
     return fit_mixture(losses, seed)._replace(clean_probability=np.where(lower, 0.9, 0.1))

@@ -1,6 +1,6 @@
 """What a graphed step costs the host, with the graph's kernels left out. It needs no GPU.
 
-A GPU is kept busy only if this stays under the time of its own step.
+A GPU is kept busy only if this is less than the time that it needs for a step.
 """
 
 import contextlib
@@ -35,12 +35,15 @@ class Stopwatch(Callback):
 
 
 def main():
-    # A graph that does nothing, with its guards, but with nothing to verify.
+    # The graph is replaced by one that does nothing. Its guards still run, but it is not verified.
     graph.capture = lambda work, device: (lambda: None, work())
     engine.verify = lambda *_, **__: None
-    # The guards take a scalar on the host by its value, and here the host plays the device.
+    # The guards compare a CPU scalar by value. Here the CPU stands for the GPU, so they must
+    # compare addresses, as they do for tensors on a GPU.
     usual = guards.fingerprint
-    guards.fingerprint = lambda own: own.data_ptr() if isinstance(own, Tensor) else usual(own)
+    guards.fingerprint = lambda value: (
+        value.data_ptr() if isinstance(value, Tensor) else usual(value)
+    )
     loop.Engine = lambda *given, graphs: engine.Engine(*given, graphs=True)
     header("Method", "Host milliseconds a step")
     with tempfile.TemporaryDirectory() as scratch:

@@ -30,9 +30,13 @@ def main(root: Path):
             for key in ("images", "labels")
         }
         np.savez(f"{scratch}/data.npz", **arrays)
-        own = [f"data.root={scratch}/data.npz", f"output_dir={scratch}/run", "wandb.mode=disabled"]
+        paths = [
+            f"data.root={scratch}/data.npz",
+            f"output_dir={scratch}/run",
+            "wandb.mode=disabled",
+        ]
         result = train(
-            load("sieve.yaml", [*RUN.split(), *own, "augment=[crop,autoaugment,cutmix]"])
+            load("sieve.yaml", [*RUN.split(), *paths, "augment=[crop,autoaugment,cutmix]"])
         )
     for key in ("last_acc", "realised_noise_rate", "estimated_noise_rate"):
         print(f"{key}: {result[key]:.3f}")

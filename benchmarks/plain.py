@@ -59,7 +59,7 @@ def on_device(batches):
         yield [tensor.to(DEVICE, non_blocking=True) for tensor in batch]
 
 
-def descend(optimizer, loss):
+def optimizer_step(optimizer, loss):
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
@@ -72,8 +72,8 @@ def sharpened(p):
 def dividemix_pass(net, peer, optimizer, labelled, unlabelled, classes):
     net.train()
     peer.eval()
-    endless = on_device(chain.from_iterable(repeat(unlabelled)))
-    for (x1, x2, y), (u1, u2, _) in zip(on_device(labelled), endless, strict=False):
+    cycled = on_device(chain.from_iterable(repeat(unlabelled)))
+    for (x1, x2, y), (u1, u2, _) in zip(on_device(labelled), cycled, strict=False):
         with torch.no_grad():
             guessed = sharpened(sum(f(u).softmax(1) for f in (net, peer) for u in (u1, u2)))
             refined = sharpened(one_hot(y, classes) + (net(x1).softmax(1) + net(x2).softmax(1)) / 2)
@@ -87,7 +87,7 @@ def dividemix_pass(net, peer, optimizer, labelled, unlabelled, classes):
         logits, rows = net(images), 2 * len(y)
         p = logits.softmax(1)
         penalty = -p.mean(0).log().mean()
-        descend(
+        optimizer_step(
             optimizer,
             cross_entropy(logits[:rows], targets[:rows])
             + (p - targets)[rows:].square().mean()
@@ -146,7 +146,7 @@ def main(method: str, data: Path, epochs: int = 3, batch: int = 64):
         if method == "standard":
             nets[0].train()
             for x, y in on_device(everything):
-                descend(optimizers[0], cross_entropy(nets[0](x), y))
+                optimizer_step(optimizers[0], cross_entropy(nets[0](x), y))
         else:
             for net in nets:
                 with torch.no_grad():
@@ -157,8 +157,8 @@ def main(method: str, data: Path, epochs: int = 3, batch: int = 64):
                 GaussianMixture(2, max_iter=10, tol=1e-2, reg_covar=5e-4).fit_predict(
                     losses.cpu()[:, None]
                 )
-            for own in (0, 1):
-                dividemix_pass(nets[own], nets[1 - own], optimizers[own], *halves, classes)
+            for active in (0, 1):
+                dividemix_pass(nets[active], nets[1 - active], optimizers[active], *halves, classes)
         with torch.no_grad():
             for net in nets:
                 net.eval()

@@ -65,10 +65,11 @@ def mosaics(photos, root, count, seed):
     """Distinct photos in any number: each joins random parts of four real ones of one class."""
     draws, folders = (
         np.random.default_rng(seed),
-        sorted(own for own in photos.iterdir() if own.is_dir()),
+        sorted(path for path in photos.iterdir() if path.is_dir()),
     )
     sources = [
-        [Image.open(file).convert("RGB") for file in sorted(own.glob("*.jpg"))] for own in folders
+        [Image.open(file).convert("RGB") for file in sorted(folder.glob("*.jpg"))]
+        for folder in folders
     ]
     for number in range(count):
         label, image = number % len(folders), Image.new("RGB", (400, 300))

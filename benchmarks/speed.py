@@ -17,13 +17,22 @@ import torch
 import typer
 
 from benchmarks import augmentation
-from benchmarks.common import NOISYLAB, header, line, timed, write_arrays, write_photos
+from benchmarks.common import (
+    NOISYLAB,
+    header,
+    line,
+    module_command,
+    timed,
+    write_arrays,
+    write_photos,
+)
 from noisylab.config.loading import read_yaml
 from noisylab.config.yaml_text import to_yaml
 from noisylab.run.hardware import cores
 
 GPU = torch.cuda.is_available()
-HALF_SPLIT = (sys.executable, "-m", "benchmarks.half_split")
+HEADLINE = "--config dividemix_cutmix_autoaug.yaml method.warmup_epochs=1"
+HALF_SPLIT = module_command("benchmarks.half_split")
 
 
 def train(scratch, *overrides, command=NOISYLAB, env=None):
@@ -66,6 +75,18 @@ def epoch_row(scratch, title, data, overrides, plain=None, warmup=0, on_cpu=2):
     )
 
 
+def epochs(scratch):
+    """The two epochs that have a target on a GPU, without the slow plain baselines."""
+    header("An epoch", "Seconds", "Plain PyTorch", "Speed-up", "GiB", "GPU GiB")
+    count = 50_000 if GPU else 256
+    data = write_arrays(scratch / "epochs10.npz", count, count // 5)
+    title = f"Standard, crop + AutoAugment, {count:,} images"
+    epoch_row(scratch, title, data, "augment=[crop,autoaugment]")
+    data = write_arrays(scratch / "epochs100.npz", count, max(100, count // 5), classes=100)
+    title = f"DivideMix + CutMix + AutoAugment, {count:,} images"
+    epoch_row(scratch, title, data, HEADLINE, warmup=1)
+
+
 def standard(scratch):
     header("An epoch", "Seconds", "Plain PyTorch", "Speed-up", "GiB", "GPU GiB")
     count = 50_000 if GPU else 2048
@@ -79,9 +100,9 @@ def standard(scratch):
         on_cpu=6,
     )
     if not GPU:
-        # As on a processor without bfloat16, where the plain baseline is what it is here.
-        own = "augment=[crop,autoaugment] trainer.precision=32-true"
-        epoch_row(scratch, "The same in float32", data, own, ["standard"], on_cpu=6)
+        # This is what a processor without bfloat16 gets. The plain baseline is float32 anyway.
+        overrides = "augment=[crop,autoaugment] trainer.precision=32-true"
+        epoch_row(scratch, "The same in float32", data, overrides, ["standard"], on_cpu=6)
     epoch_row(scratch, "Standard, crop + AugMix", data, "augment=[crop,augmix]", on_cpu=6)
 
 
@@ -89,12 +110,11 @@ def robust(scratch):
     header("An epoch", "Seconds", "Plain PyTorch", "Speed-up", "GiB", "GPU GiB")
     count = 50_000 if GPU else 256
     data = write_arrays(scratch / "robust.npz", count, max(100, count // 5), classes=100)
-    headline = "--config dividemix_cutmix_autoaug.yaml method.warmup_epochs=1"
     epoch_row(
         scratch,
         f"DivideMix + CutMix + AutoAugment, {count:,} images",
         data,
-        headline,
+        HEADLINE,
         ["dividemix"],
         warmup=1,
     )
@@ -119,8 +139,7 @@ def photos(scratch):
     count, batch, root = (8000, 32, scratch / "photos") if GPU else (16, 4, scratch / "photos")
     write_photos(root / "train", count)
     write_photos(root / "test", max(5, count // 10), size=(300, 400))
-    common = "--config dividemix_cutmix_autoaug.yaml method.warmup_epochs=1"
-    common += f" model.name=resnet50 data.batch_size={batch} optimizer.lr=0.002"
+    common = f"{HEADLINE} model.name=resnet50 data.batch_size={batch} optimizer.lr=0.002"
     epoch_row(
         scratch,
         f"DivideMix, ResNet-50, {count:,} streamed",
@@ -177,7 +196,7 @@ def studies(scratch):
         f"{timing.peak_gib:.2f}",
     )
 
-    # One real run's files stand for all, stretched to 200 epochs.
+    # Every run of these reports is a copy of one real run, extended to 200 epochs.
     sample = next((scratch / "grid4").rglob("result.json")).parent
     settings, result = (
         read_yaml(sample / "config.yaml"),
@@ -203,7 +222,7 @@ def studies(scratch):
 def own_images(scratch):
     header("Command", "Seconds", "GiB")
     for count in (50, 1000, 10_000):
-        root, output = write_photos(scratch / f"own{count}", count), scratch / f"audit{count}"
+        root, output = write_photos(scratch / f"folder{count}", count), scratch / f"audit{count}"
         command_row(
             f"Audit of {count:,} photos", timed(*NOISYLAB, "audit", root, f"output_dir={output}")
         )
@@ -213,7 +232,7 @@ def own_images(scratch):
 
 
 def scaling(scratch):
-    """At the images' own size, so that the network hides none of the audit's own growth."""
+    """At the images' native size, so that the network hides none of the audit's growth."""
     header("Command", "Seconds", "GiB")
     for count in (10_000, 100_000):
         data = write_arrays(scratch / "many.npz", count, 0)
@@ -229,6 +248,8 @@ def scaling(scratch):
 PARTS = {
     part.__name__: part for part in (starts, standard, robust, photos, studies, own_images, scaling)
 }
+# `standard` and `robust` repeat its rows, so it runs only when it is named.
+PARTS["epochs"] = epochs
 PARTS["host"] = lambda scratch: print(timed(sys.executable, "-m", "benchmarks.host").output)
 PARTS["augmentation"] = lambda scratch: augmentation.main()
 
@@ -240,7 +261,7 @@ def main(
     print(f"{gpu}, {cores()} cores, torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["NOISYLAB_CACHE"] = f"{scratch}/cache"
-        for part in parts or PARTS:
+        for part in parts or [name for name in PARTS if name != "epochs"]:
             PARTS[part](Path(scratch))
 
 

@@ -13,11 +13,12 @@ from datamodules.dataset import Split, fingerprint
 
 
 def stamp_of(path: str) -> str:
+    """A cache key that changes whenever the file does, without reading it."""
     try:
-        own = os.stat(path)  # noqa: PTH116
+        stat = os.stat(path)  # noqa: PTH116
     except OSError:
         return path
-    return f"{path} {own.st_size} {own.st_mtime_ns} {own.st_ctime_ns}"
+    return f"{path} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 
 
 def digest_of(path: str) -> bytes | None:

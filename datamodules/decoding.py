@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from PIL import Image, ImageOps
-from pillow_heif import register_heif_opener
+from PIL import Image, ImageFile, ImageOps
 
 from datamodules.retargeting import retarget
 
 MAX_PIXELS = 80_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
-# These decode to 8 bits a channel. Any other file may be deeper.
+# These decode to 8 bits a channel. Any other file may be "deep", which means that it has more.
 SHALLOW_SUFFIXES = (
     ".jpg",
     ".jpeg",
@@ -32,7 +31,23 @@ SHALLOW_SUFFIXES = (
 SAMPLED = 500
 FITS: dict[str, Any] = {"squeeze": retarget, "stretch": Image.Image.resize, "crop": ImageOps.fit}
 Source = Path | IO[bytes] | Image.Image
-register_heif_opener(thumbnails=False)
+# The brands that a HEIF file can name in its first box.
+HEIF_BRANDS = b"heic heix heim heis hevc hevx hevm hevs mif1 msf1".split()
+
+
+def is_heif(prefix: bytes) -> bool:
+    return prefix[4:8] == b"ftyp" and prefix[8:12] in HEIF_BRANDS
+
+
+def open_heif(file: IO[bytes], name: str | bytes) -> ImageFile.ImageFile:
+    """The decoder is imported with the first such file, so other data does not need it."""
+    import pi_heif
+
+    pi_heif.options.THUMBNAILS = False
+    return pi_heif.HeifImageFile(file, name)
+
+
+Image.register_open("HEIF", open_heif, is_heif)
 
 
 @dataclass(frozen=True)
@@ -69,26 +84,29 @@ def has_deep_colour(file: Any) -> bool:
 
 
 def low_bytes(source: Path | IO[bytes]) -> np.ndarray:
-    """Of 16-bit colour Pillow keeps the high byte, or the low one if told the other byte order."""
+    """Pillow keeps only the high byte of 16-bit colour. Swapping the byte order gives the low."""
     other = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
     with Image.open(source) as file:
         for number, tile in enumerate(file.tile):
-            mode, own = raw_mode(tile)[:-1] + other[raw_mode(tile)[-1]], tile.args
+            mode, arguments = raw_mode(tile)[:-1] + other[raw_mode(tile)[-1]], tile.args
             file.tile[number] = tile._replace(
-                args=(mode, *own[1:]) if isinstance(own, tuple) else mode
+                args=(mode, *arguments[1:]) if isinstance(arguments, tuple) else mode
             )
         return np.asarray(ImageOps.exif_transpose(file))
 
 
 def as_file(image: Image.Image) -> IO[bytes]:
-    """Without loss, so that an open image takes a file's way and is left as it is."""
+    """A lossless copy, so that an open image is decoded as a file is, and is not modified."""
     file = io.BytesIO()
     ImageOps.exif_transpose(image).save(file, "PNG" if "transparency" in image.info else "TIFF")
     return file
 
 
 def upright(source: Source, side: int | None = None) -> tuple[Image.Image, np.ndarray | None]:
-    """The image, and its full values if they have more than 8 bits. `side` is the most needed."""
+    """The image as EXIF orients it, and its full values if they have more than 8 bits.
+
+    `side` is the longest side that the caller needs, which lets a large JPEG be read reduced.
+    """
     if isinstance(source, Image.Image):
         source = as_file(source)
     with Image.open(source) as file:
@@ -105,10 +123,10 @@ def upright(source: Source, side: int | None = None) -> tuple[Image.Image, np.nd
 
 
 def as_rgb(source: Source, side: int | None = None, bits: int = 16) -> Image.Image:
-    """The upright image in 8-bit RGB. `side` is the most needed."""
+    """The upright image in 8-bit RGB. `side` is as for `upright`."""
     image, deep = upright(source, side)
     if deep is not None:
-        # Pillow's own conversion clips 16-bit values at 255.
+        # Pillow's conversion clips 16-bit values at 255.
         alpha = image.getchannel("A") if image.mode == "RGBA" else None
         image = Image.fromarray((deep >> (bits - 8)).clip(0, 255).astype(np.uint8))
         if alpha is not None:
@@ -136,14 +154,14 @@ def is_deep(path: Path) -> bool:
 
 
 def may_be_deep(folder: Path, paths: Sequence[str]) -> list[Path]:
-    """The files to look into for `bits_used`: none, if an even sample of them has no deep one."""
+    """The files that may have over 8 bits. If an evenly spaced sample has no such file, none."""
     paths = [path for path in paths if not path.lower().endswith(SHALLOW_SUFFIXES)]
     sample = paths[:: len(paths) // SAMPLED + 1]
     return [folder / path for path in paths] if any(is_deep(folder / p) for p in sample) else []
 
 
 def bits_used(path: Path) -> int:
-    """By the brightest value of a deep file; 0 for any other."""
+    """The bits that the brightest value needs, in a file of over 8 bits; 0 for any other file."""
     try:
         deep = upright(path)[1] if is_deep(path) else None
     except Exception:  # It is reported when it is decoded.

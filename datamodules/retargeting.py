@@ -9,14 +9,14 @@ from itertools import pairwise
 import numpy as np
 from PIL import Image
 
-BANDS = 32  # along the longer side, in which detail is measured, and again in which it is resized
-PLAIN = 0.1  # the weight of a band with no detail, beside the mean band's 1
+BANDS = 32  # Detail is measured, and the picture resized, in this many bands.
+PLAIN_WEIGHT = 0.1  # The weight of a band with no detail. Average detail adds 1 to it.
 LEAST_SQUEEZE = 1.1  # Below this, the picture is simply stretched.
 
 
 def band_edges(detail: np.ndarray, squeeze: float, bands: int) -> np.ndarray:
-    """From 0 to 1 along the source, the edges of what becomes `bands` equally wide ones."""
-    weights = detail / max(detail.mean(), 1e-6) + PLAIN
+    """Where to cut the source, from 0 to 1, so that its parts become equally wide `bands`."""
+    weights = detail / max(detail.mean(), 1e-6) + PLAIN_WEIGHT
     widths = np.zeros_like(weights)
     # No band grows past its true proportions; what it cannot take goes to the others.
     while (spare := len(widths) / squeeze - widths.sum()) > 1e-6:
@@ -30,9 +30,9 @@ def retarget(image: Image.Image, size: tuple[int, int], resample: Image.Resampli
     ratio = image.width / image.height / (size[0] / size[1])
     if max(ratio, 1 / ratio) < LEAST_SQUEEZE:
         return image.resize(size, resample)
-    axis = int(ratio < 1)  # The one to squeeze: 0 is x, as Pillow counts.
+    axis = int(ratio < 1)  # The axis to squeeze. As in Pillow, 0 is x.
     thumbnail = np.asarray(image.resize((BANDS, BANDS), Image.Resampling.BOX), np.float32)
-    # Differences across the squeezed axis, which squeezing leaves as they are.
+    # Detail is measured along the other axis, where squeezing does not change it.
     detail = np.abs(np.diff(thumbnail, axis=axis)).mean((axis, 2))
     bands, result = min(BANDS, size[axis]), Image.new("RGB", size)
     sources = band_edges(detail, max(ratio, 1 / ratio), size[axis]) * image.size[axis]

@@ -33,7 +33,7 @@ class Table(NamedTuple):
         return [row[number] for row in self.rows]
 
     def find(self, name: str) -> int | None:
-        found = [n for n, own in enumerate(self.header) if plain_name(own) == plain_name(name)]
+        found = [n for n, cell in enumerate(self.header) if plain_name(cell) == plain_name(name)]
         if len(found) > 1:
             raise DataError(f"{self}: the header names the column {name} twice.")
         return found[0] if found else None
@@ -100,7 +100,7 @@ def table_of(path: Path, sheet: str | None, rows: Rows, is_header: IsHeader) -> 
 
 
 def cells_of(line: str, separator: str) -> list[str]:
-    """One line on its own, in which a quotation mark that closes nothing is just a character."""
+    """The cells of a single line. An unmatched quotation mark is an ordinary character."""
     try:
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True), [])
     except csv.Error:
@@ -114,7 +114,7 @@ def text_rows(path: Path, lines: list[str], is_header: IsHeader) -> Rows:
         for start, line in enumerate(lines[:HEADER_WITHIN])
         for separator in sorted(SEPARATORS, key=line.count, reverse=True)
     )
-    found = (own for own in readings if is_header([plain_name(cell) for cell in own[2]]))
+    found = (reading for reading in readings if is_header(list(map(plain_name, reading[2]))))
     start, separator, header = next(found, (len(lines), ",", []))
     lines = lines[start:]
     reader = csv.reader(
@@ -129,8 +129,8 @@ def text_rows(path: Path, lines: list[str], is_header: IsHeader) -> Rows:
         problem = error
     if problem is None and len(rows) == len(lines):
         return rows
-    # A ditto mark or an inch sign opens a quotation that swallows the rows after it. A cell that
-    # truly holds a line break does not leave every line looking like a whole row.
+    # A ditto mark or an inch sign opens a quotation that swallows the rows after it. If every line
+    # looks like a whole row, that is what happened, and no cell really holds a line break.
     single = [(number, cells_of(line, separator)) for number, line in enumerate(lines, start + 1)]
     if all(max(2, len(header) - 1) <= len(row) <= len(header) for _, row in single if any(row)):
         return single

@@ -19,17 +19,17 @@ MOST_WITH_KEYPOINTS = 200_000
 
 
 class Pictures:
-    """The distinct images of some splits, in an order that no path or label has a say in."""
+    """The distinct images of some splits, sorted by content so that no path or label matters."""
 
     def __init__(self, dataset: Dataset, splits: Sequence[Split]) -> None:
         self.dataset = dataset
-        self.contents = [own for split in splits for own in contents_of(split, dataset.folder)]
-        names, self.firsts, self.numbers = np.unique(
+        self.contents = [name for split in splits for name in contents_of(split, dataset.folder)]
+        names, self.first_rows, self.numbers = np.unique(
             self.contents, return_index=True, return_inverse=True
         )
         samples = [(split, row) for split in splits for row in range(len(split))]
-        self.names, self.samples = names.tolist(), [samples[row] for row in self.firsts]
-        self.drawn: np.ndarray | None = None
+        self.names, self.samples = names.tolist(), [samples[row] for row in self.first_rows]
+        self.cached_sketches: np.ndarray | None = None
 
     def are_large(self) -> bool:
         sides = [0]
@@ -39,25 +39,25 @@ class Pictures:
         return max(sides) >= SMALLEST_WITH_KEYPOINTS
 
     def sketches(self) -> np.ndarray:
-        """One for each distinct image. `numbers` leads from a sample to its own."""
-        if self.drawn is None:
+        """One sketch for each distinct image. That of sample `i` is at `numbers[i]`."""
+        if self.cached_sketches is None:
             keypoints = len(self.names) <= MOST_WITH_KEYPOINTS and self.are_large()
-            self.drawn = sketches_of(self.dataset, self.samples, self.names, keypoints)
-        return self.drawn
+            self.cached_sketches = sketches_of(self.dataset, self.samples, self.names, keypoints)
+        return self.cached_sketches
 
     def copies(self, features: np.ndarray | None = None) -> Copies:
-        """`features`, a row for each sample, find a few more of the cropped ones."""
+        """With a network's `features`, one row a sample, a few more cropped copies are found."""
 
         def search(_: np.ndarray) -> list[bytes]:
             log.info("Looking for copies among %s images.", f"{len(self.contents):,}")
-            own = None if features is None else features[self.firsts]
-            return [np.array(links_between(self.sketches(), own), np.int64).tobytes()]
+            distinct = None if features is None else features[self.first_rows]
+            return [np.array(links_between(self.sketches(), distinct), np.int64).tobytes()]
 
-        whole = fingerprint("".join(self.names).encode(), b"" if features is None else features)
-        (found,) = cached("copies 1", [whole], search)
-        firsts = self.firsts.tolist()
+        key = fingerprint("".join(self.names).encode(), b"" if features is None else features)
+        (found,) = cached("copies 1", [key], search)
+        first_rows = self.first_rows.tolist()
         links = [
-            Link(firsts[first], firsts[second], bool(turned))
+            Link(first_rows[first], first_rows[second], bool(turned))
             for first, second, turned in np.frombuffer(found or b"", np.int64).reshape(-1, 3)
         ]
         return Copies(self.contents, links + exact_links(self.contents))

@@ -15,7 +15,7 @@ class Link(NamedTuple):
 
 
 class Copies(NamedTuple):
-    """Of the samples of some splits, one split after the other."""
+    """Each sample's content hash, and the links between samples, numbered across the splits."""
 
     contents: list[str]
     links: list[Link]

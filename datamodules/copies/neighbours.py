@@ -8,7 +8,10 @@ from usearch.index import Index
 
 
 def nearest(vectors: np.ndarray, count: int) -> np.ndarray:
-    """Up to `count` other rows for each row, nearest first. A row's own number fills any gap."""
+    """The `count` nearest other rows of each row, nearest first.
+
+    If the index finds fewer, the row's own number fills the remaining places.
+    """
     rows, count = np.arange(len(vectors)), min(count, len(vectors) - 1)
     if count < 1:
         return np.empty((len(vectors), 0), int)
@@ -16,8 +19,8 @@ def nearest(vectors: np.ndarray, count: int) -> np.ndarray:
     index = Index(
         ndim=vectors.shape[1], metric="cos", dtype="f32", expansion_add=48, expansion_search=48
     )
-    index.add(rows, vectors, threads=1)  # Several threads would build another graph each time.
+    index.add(rows, vectors, threads=1)  # With more threads, every build would differ.
     found: Any = index.search(vectors, count + 1, threads=torch.get_num_threads())
     keys = np.where(np.arange(count + 1) < found.counts[:, None], found.keys, rows[:, None])
-    own_last = (keys == rows[:, None]).argsort(1, kind="stable")
-    return np.take_along_axis(keys, own_last, 1)[:, :count].astype(int)
+    self_last = (keys == rows[:, None]).argsort(1, kind="stable")
+    return np.take_along_axis(keys, self_last, 1)[:, :count].astype(int)

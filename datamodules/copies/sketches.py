@@ -1,7 +1,8 @@
-"""A few kilobytes for each image, by which it is compared with others and its quality judged."""
+"""A sketch sums up an image in a few kilobytes, for finding copies and judging quality."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -12,11 +13,11 @@ from datamodules.cache import cached
 from datamodules.dataset import Dataset, Split
 from datamodules.decoding import Decoding, as_rgb
 
-SIDE = 224  # the longer one, at which keypoints are sought
+SIDE = 224  # Keypoints are detected with the longer side at this length.
 SMALLEST_WITH_KEYPOINTS = 65
 POINTS = 200
 LEVELS = 6  # of each channel in the colour histogram
-PLAIN = [
+BASIC_FIELDS = [
     ("read", bool),
     ("size", np.uint16, 2),  # the width and height that `points` refer to
     ("grey", np.uint8, (64, 64)),
@@ -25,7 +26,7 @@ PLAIN = [
     ("contrast", np.float32),
     ("sharpness", np.float32),  # fine detail as a share of coarser detail
 ]
-KEYPOINTS = [
+KEYPOINT_FIELDS = [
     ("histogram", np.float16, LEVELS**3),
     ("count", np.uint16),
     ("points", np.float16, (POINTS, 2)),
@@ -34,17 +35,17 @@ KEYPOINTS = [
 
 
 def histogram_of(pixels: np.ndarray) -> np.ndarray:
-    """Of the centre above all, which a crop or a tilt keeps."""
+    """A colour histogram that is weighted towards the centre, which a crop or a tilt keeps."""
     levels = cv2.resize(pixels, (64, 64), interpolation=cv2.INTER_AREA).astype(int) * LEVELS >> 8
-    ramp = np.hanning(66)[1:-1]
+    window = np.hanning(66)[1:-1]
     bins = levels @ [LEVELS**2, LEVELS, 1]
-    counts = np.bincount(bins.ravel(), np.outer(ramp, ramp).ravel(), LEVELS**3)
+    counts = np.bincount(bins.ravel(), np.outer(window, window).ravel(), LEVELS**3)
     return np.sqrt(counts / counts.sum())
 
 
 def sketch_of(pixels: np.ndarray, keypoints: bool) -> np.ndarray:
-    """`pixels` are RGB, in the picture's own proportions."""
-    sketch = np.zeros((), PLAIN + KEYPOINTS * keypoints)
+    """`pixels` are RGB, in the picture's original aspect ratio."""
+    sketch = np.zeros((), BASIC_FIELDS + KEYPOINT_FIELDS * keypoints)
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
     scale = SIDE / max(grey.shape)
     size = [max(1, round(side * scale)) for side in grey.shape[::-1]]
@@ -73,7 +74,7 @@ def sketch_of(pixels: np.ndarray, keypoints: bool) -> np.ndarray:
 
 
 def picture_of(split: Split, dataset: Dataset, row: int, side: int) -> np.ndarray:
-    """RGB pixels in the image's own proportions. A file may be decoded at little over `side`."""
+    """RGB pixels in the original aspect ratio. A large JPEG is reduced, but not below `side`."""
     folder = dataset.folder if isinstance(split.images, np.ndarray) else split.images.folder
     if folder is None or split.paths is None:
         pixels = np.asarray(split.images)[row]
@@ -87,17 +88,17 @@ def sketches_of(
 ) -> np.ndarray:
     """A record for each sample. That of an unreadable file is all zeros."""
 
-    def draw(number: int) -> bytes | None:
+    def sketch_bytes(number: int) -> bytes | None:
         try:
             pixels = picture_of(samples[number][0], dataset, samples[number][1], SIDE)
-        except Exception:  # Pillow's plugins raise all kinds. Whoever needs the pixels reports it.
+        except Exception:  # Pillow's plugins raise all kinds. Decoding reports the file.
             return None
         return sketch_of(pixels, keypoints).tobytes()
 
-    sketches = np.zeros(len(samples), PLAIN + KEYPOINTS * keypoints)
+    sketches = np.zeros(len(samples), BASIC_FIELDS + KEYPOINT_FIELDS * keypoints)
     purpose = f"sketch 1 {keypoints} {(dataset.decoding or Decoding()).bits}"
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        for row, value in enumerate(cached(purpose, contents, lambda own: pool.map(draw, own))):
+        for row, value in enumerate(cached(purpose, contents, partial(pool.map, sketch_bytes))):
             if value is not None:
                 sketches[row] = np.frombuffer(value, sketches.dtype)[0]
     return sketches

@@ -36,7 +36,7 @@ def has_native_bfloat16() -> bool:
 
 @torch.no_grad()
 def gains_from_bfloat16(network: nn.Module, images: Tensor, batch_size: int) -> bool:
-    """A measured rule (docs/speed.md) and no timing, so that a command gives one result."""
+    """A fixed rule (docs/speed.md). Timing both could choose differently from run to run."""
     parts = list(network.modules())
     grouped = any(isinstance(part, nn.Conv2d) and part.groups > 1 for part in parts)
     if grouped and any(isinstance(part, nn.BatchNorm2d) for part in parts):

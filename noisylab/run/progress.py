@@ -75,7 +75,10 @@ class ShowProgress(Callback):
             )
 
     def estimate_early(self, trainer: Trainer, batch_idx: int) -> None:
-        """An epoch can take hours, so the log does not wait for one. The first step compiles."""
+        """Log the time left without waiting for an epoch, which can take hours.
+
+        The first step is not counted, since it includes compilation.
+        """
         now = time.monotonic()
         self.first_step = self.first_step or now
         if batch_idx and now - self.first_step > EARLY_ESTIMATE_SECONDS:
@@ -90,7 +93,7 @@ class ShowProgress(Callback):
 
     def epoch_done(self, rows: Sequence[Row], method: Method, seconds: float) -> None:
         row, scores = rows[-1], summary(rows)
-        figures = "  ".join(form.format(row[name]) for name, form in SHOWN.items() if name in row)
+        figures = "  ".join(text.format(row[name]) for name, text in SHOWN.items() if name in row)
         line = f"epoch {row['epoch']}  {row['phase']}  {figures}  {seconds:.1f} s"
         if left := self.epochs - len(rows):
             line += f"  about {duration(left * seconds)} left"

@@ -25,7 +25,7 @@ SUSPECTS_SHOWN = 50
 
 
 def without_folders(value: Any) -> Any:
-    """The same, with each plug-in named by its file alone."""
+    """A copy of the settings in which each plug-in is named without its file's folder."""
     if isinstance(value, dict):
         return {without_folders(key): without_folders(inner) for key, inner in value.items()}
     if isinstance(value, list):
@@ -64,7 +64,7 @@ class Tracker:
     def guarded(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # Nothing in W&B is worth a training run.
+        except Exception as error:  # No fault in logging should end a training run.
             log.warning(
                 "W&B failed (%s). Training goes on; the run folder holds everything.", error
             )

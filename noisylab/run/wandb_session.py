@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ BY_SETTING = (
 
 
 def wandb_settings() -> Any:
-    """As `wandb login`, `wandb offline` and the environment have left them. No network is used."""
+    """What `wandb login`, `wandb offline` and the environment have set. No network is used."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     from wandb.sdk import wandb_setup
 
@@ -38,6 +39,8 @@ def logged_in() -> bool:
 
 
 def mode_of(config: Config) -> str:
+    if config.wandb.mode == "auto" and find_spec("wandb") is None:
+        return "disabled"
     mode = wandb_settings().mode if config.wandb.mode == "auto" else config.wandb.mode
     if mode == "disabled":
         return mode
@@ -47,10 +50,16 @@ def mode_of(config: Config) -> str:
 def setting_of(settings: Settings, data_fingerprint: str) -> str:
     """Names the data and the noise, such as `cifar10_symmetric_50`."""
     data, noise = settings["data"]["name"], settings["noise"]
-    own = [data_fingerprint[:6]] if preset_of(data).summary is None else []
+    fingerprint = [data_fingerprint[:6]] if preset_of(data).summary is None else []
     rate = [] if noise["rate"] is None else [f"{100 * noise['rate']:g}"]
     # A plug-in is named without the path of its file.
-    words = data.rpartition(":")[2], *own, noise["kind"].rpartition(":")[2], noise["variant"], *rate
+    words = (
+        data.rpartition(":")[2],
+        *fingerprint,
+        noise["kind"].rpartition(":")[2],
+        noise["variant"],
+        *rate,
+    )
     return re.sub(r"\W+", "_", " ".join(filter(None, words)))
 
 
@@ -83,7 +92,7 @@ def open_run(config: Config, mode: str, folder: Path, /, **options: Any) -> Any:
 
 
 def log_table(config: Config, folder: Path, header: Sequence[str], rows: list[list[Any]]) -> None:
-    """A grid's finished table, as a run of its own."""
+    """A grid's finished table, as a separate run."""
     try:
         if (mode := mode_of(config)) == "disabled":
             return
@@ -94,5 +103,5 @@ def log_table(config: Config, folder: Path, header: Sequence[str], rows: list[li
         table = wandb.Table([header[n] for n in shown], [[row[n] for n in shown] for row in rows])
         with open_run(config, mode, folder, name=f"{config.name} | table", job_type="table") as run:
             run.log({"table": table})
-    except Exception as error:  # The report is written, and W&B is worth no failure.
+    except Exception as error:  # The report is already written, so the grid has succeeded.
         log.warning("W&B did not take the table (%s).", error)

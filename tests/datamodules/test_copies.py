@@ -2,8 +2,12 @@
 
 from pathlib import Path
 
-import numpy as np
 import pytest
+
+pytest.importorskip("cv2")
+pytest.importorskip("usearch")
+
+import numpy as np
 from helpers import rows_of, run, scene, scene_folder
 from PIL import Image
 

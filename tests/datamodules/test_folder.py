@@ -6,9 +6,14 @@ import unicodedata
 import zlib
 from pathlib import Path
 
+import pytest
+
+pytest.importorskip("pandas")
+pytest.importorskip("pillow_heif")
+
 import numpy as np
 import pandas as pd
-import pytest
+import pillow_heif
 import torch
 from helpers import photo, photo_folder
 from PIL import Image
@@ -20,6 +25,9 @@ from datamodules.images import ImageFiles
 from datamodules.loaders import frame_for
 from datamodules.retargeting import band_edges
 from datamodules.sources import arrays, folder
+
+# The product can only read HEIC, so another library writes the files.
+Image.register_save("HEIF", lambda image, file, _: pillow_heif.from_pillow(image).save(file))
 
 GREY = np.add.outer(np.arange(24) * 6, np.arange(32) * 3).astype(np.uint8)
 

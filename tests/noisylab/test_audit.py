@@ -1,8 +1,11 @@
 from pathlib import Path
 
+import pytest
+
+pytest.importorskip("pandas")
+
 import numpy as np
 import pandas as pd
-import pytest
 import torch
 from helpers import (
     LOCAL,

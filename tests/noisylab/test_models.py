@@ -3,9 +3,12 @@
 import json
 from pathlib import Path
 
+import pytest
+
+pytest.importorskip("onnx")
+
 import numpy as np
 import onnx
-import pytest
 import torch
 from helpers import photo, photo_folder, rows_of, run
 from PIL import Image, ImageOps

@@ -4,8 +4,13 @@ import json
 import re
 from pathlib import Path
 
-import numpy as np
 import pytest
+
+pytest.importorskip("pandas")
+pytest.importorskip("cv2")
+pytest.importorskip("usearch")
+
+import numpy as np
 from helpers import LOCAL, issues_of, photo, photo_folder, rows_of, run, scene, scene_folder
 from PIL import Image
 

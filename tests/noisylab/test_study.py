@@ -1,9 +1,12 @@
 import json
 from pathlib import Path
 
+import pytest
+
+pytest.importorskip("optuna")
+
 import numpy as np
 import optuna
-import pytest
 import yaml
 from helpers import finish, json_of, random_dataset, rows_of, start, wait_for
 from sklearn.datasets import load_digits

@@ -3,6 +3,9 @@ import struct
 from pathlib import Path
 
 import pytest
+
+pytest.importorskip("wandb")
+
 import wandb
 from helpers import QUICK, json_of, photo_folder, rows_of, run
 from wandb.proto.wandb_internal_pb2 import Record
@@ -72,7 +75,7 @@ def test_a_grid_names_its_runs_apart_and_logs_its_table(cli):
     )
     assert cli("grid", "mine.yaml", *QUICK, "wandb.mode=offline", "--per-device", 1)[0] == 0
     logs = [offline_runs(folder)[0] for folder in sorted(Path("run").glob("*/*/seed0"))]
-    assert [opening(own).display_name for own in logs] == ["a | low | seed 0", "b | low | seed 0"]
+    assert [opening(log).display_name for log in logs] == ["a | low | seed 0", "b | low | seed 0"]
     history = [values(record.history.item) for record in logs[0] if record.HasField("history")]
     assert history[-1]["digits_symmetric_20/test_acc"] == history[-1]["test_acc"]
     (table,) = map(json_of, Path("run/wandb").glob("offline-*/files/media/table/*.json"))
@@ -101,8 +104,8 @@ def test_seeds_share_a_group_and_a_resumed_run_keeps_its_id():
 @pytest.mark.parametrize("share", [False, True])
 def test_paths_and_images_are_sent_only_when_asked(share):
     root = photo_folder("patients").resolve()
-    own = "data.name=folder", f"data.root={root}", "model.name=small_cnn", "data.size=16"
-    run(*own, "method.name=sieve", "wandb.mode=offline", f"wandb.share_data={share}")
+    settings = "data.name=folder", f"data.root={root}", "model.name=small_cnn", "data.size=16"
+    run(*settings, "method.name=sieve", "wandb.mode=offline", f"wandb.share_data={share}")
     (folder,) = Path("run/wandb").glob("offline-*")
     sent = [
         path for path in (*folder.glob("*.wandb"), *folder.glob("files/**/*")) if path.is_file()
