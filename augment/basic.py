@@ -8,7 +8,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 from torch.nn.functional import pad
 
-from augment.ops import OPERATIONS, SKIP, Generator, Sampling, Transform, apply_drawn, pick, send
+from augment.ops import OPERATIONS, SKIP, Generator, Sampling, apply_drawn, pick, send
 from augment.parameters import Augmentation, GreyLevel, Probability
 
 LEVELS = 31
@@ -56,15 +56,3 @@ class RandomOperation(Augmentation):
         strength = self.strength * pick(level, LEVELS) / (LEVELS - 1)
         choice = np.where(applied, 0, SKIP)
         return apply_drawn(images, [operation], choice, strength, coin, Sampling(self.fill))
-
-
-class Chain:
-    """Transforms applied in order."""
-
-    def __init__(self, *transforms: Transform) -> None:
-        self.transforms = transforms
-
-    def __call__(self, images: Tensor, generator: Generator) -> Tensor:
-        for transform in self.transforms:
-            images = transform(images, generator)
-        return images

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
+from torch import Tensor
 from torch.nn.functional import one_hot
 from torchvision.transforms.v2.functional import to_dtype
 
-from augment.basic import Chain
 from augment.mixing import Mixer
-from augment.ops import Transform
+from augment.ops import Generator, Transform
+from augment.parameters import used_in
 
 
 class SeededCallback(Callback):
@@ -36,10 +37,16 @@ class Augment(SeededCallback):
 
     def __init__(self, *transforms: Transform, view: str = "train", seed: int = 0) -> None:
         super().__init__(seed, view)
-        self.transform, self.view = Chain(*transforms), view
+        self.transforms, self.view = transforms, view
         self.handed_over = False
 
+    def transform(self, images: Tensor, generator: Generator) -> Tensor:
+        for transform in used_in(self.trainer.current_epoch, self.transforms):
+            images = transform(images, generator)
+        return images
+
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        self.trainer = trainer
         datamodule = getattr(trainer, "datamodule", None)
         if datamodule is not None and hasattr(datamodule, "add_transform"):
             datamodule.add_transform(self.view, self.transform)
@@ -65,22 +72,33 @@ class Mix(SeededCallback):
 
     A noisy-label batch carries the plan to its method, which mixes once its targets exist. Any
     other batch is mixed in place, and its labels become probabilities over `num_classes`.
+    `fallback` is used in the epochs that none of `mixers` covers.
     """
 
-    def __init__(self, *mixers: Mixer, num_classes: int | None = None, seed: int = 0) -> None:
+    def __init__(
+        self,
+        *mixers: Mixer,
+        num_classes: int | None = None,
+        seed: int = 0,
+        fallback: Mixer | None = None,
+    ) -> None:
         super().__init__(seed, "mix")
-        self.mixers, self.num_classes = mixers, num_classes
+        self.mixers, self.num_classes, self.fallback = mixers, num_classes, fallback
 
     def on_train_batch_start(
         self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
-        mixer = self.mixers[self.generator.integers(len(self.mixers))]
+        mixers = used_in(trainer.current_epoch, self.mixers)
+        mixer = mixers[self.generator.integers(len(mixers))] if mixers else self.fallback
         if hasattr(batch, "rows_to_mix"):
-            if batch.rows_to_mix:
+            if mixer and batch.rows_to_mix:
                 batch.mix = mixer.plan(batch.rows_to_mix, batch.views, self.generator)
             return
         if self.num_classes is None:
             raise ValueError("Mix needs num_classes to mix the labels of an ordinary DataLoader.")
         images, targets = batch[0], one_hot(batch[1], self.num_classes).float()
+        if mixer is None:
+            batch[1] = targets
+            return
         mixed, batch[1] = mixer.plan(len(images), images, self.generator).apply(images, targets)
         batch[0] = (mixed if images.is_floating_point() else mixed.round()).to(images.dtype)

@@ -183,9 +183,9 @@ def apply_drawn(
         if operation.signed:
             magnitude = np.where(coin[rows] < 0.5, -magnitude, magnitude)
         index, magnitudes = send(rows, images), send(magnitude, images).view(-1, 1, 1, 1)
-        for part, own in zip(index.split(at_once), magnitudes.split(at_once), strict=True):
+        for part, levels in zip(index.split(at_once), magnitudes.split(at_once), strict=True):
             result.index_copy_(
-                0, part, operation.apply(images.index_select(0, part), own, sampling)
+                0, part, operation.apply(images.index_select(0, part), levels, sampling)
             )
     return result
 

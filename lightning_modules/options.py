@@ -1,5 +1,6 @@
 """A method's options, and what its presets may know. Nothing here imports torch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
@@ -15,6 +16,10 @@ class OptionError(ValueError):
     """An option does not fit the data. The application shows it as one message."""
 
 
+class MethodError(OptionError):
+    """A method asked for or returned something unusable. It is shown as one message too."""
+
+
 class MethodOptions(BaseModel):
     """Its fields are the method's keys under `method` in a config.
 
@@ -22,6 +27,15 @@ class MethodOptions(BaseModel):
     """
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+
+
+def views_among(options: Mapping[str, Any]) -> dict[str, list[Entry]]:
+    """The transforms of each view that a method's options define."""
+    return {
+        key.removesuffix("_augment"): entries or []
+        for key, entries in options.items()
+        if key.endswith("_augment")
+    }
 
 
 class Because(NamedTuple):

@@ -9,7 +9,7 @@ from pytorch_lightning import Callback
 from augment import registry
 from augment.callbacks import Augment, Mix
 from augment.parameters import Augmentation
-from lightning_modules.options import Entry
+from lightning_modules.options import Entry, views_among
 from noisylab import plugins
 from noisylab.config.checks import is_mixer
 from noisylab.config.data_presets import preset_of
@@ -42,18 +42,17 @@ def create_augmentation(config: Config, entry: Entry) -> Any:
         return registry.build(kind, name, defaults, parameters)
     except ValidationError as error:
         problem = error.errors()[0]
-        key, reason, fields = str(problem["loc"][0]), problem["msg"], kind.model_fields
+        key, fields = str(problem["loc"][0]), kind.model_fields
+        reason = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden":
-            reason = f"It is unknown. {did_you_mean(key, fields) if fields else ''}"
+            reason = f"It is unknown. {did_you_mean(key, fields)}"
         raise UserError(f"The parameter {key} of the augmentation {name}: {reason}") from error
 
 
 def method_views(config: Config) -> dict[str, list[Entry]]:
-    """The views that the method's options define."""
+    """The views to which the method's options give transforms."""
     return {
-        key.removesuffix("_augment"): entries
-        for key, entries in config.method.options.items()
-        if key.endswith("_augment") and entries
+        view: entries for view, entries in views_among(config.method.options).items() if entries
     }
 
 
@@ -72,5 +71,12 @@ def augmentation_callbacks(config: Config) -> list[Callback]:
         if entries
     ]
     if mixers:
-        callbacks.append(Mix(*(create_augmentation(config, e) for e in mixers), seed=config.seed))
+        required = method_class(config.method.name).required_mixer
+        callbacks.append(
+            Mix(
+                *(create_augmentation(config, entry) for entry in mixers),
+                seed=config.seed,
+                fallback=required and create_augmentation(config, required),
+            )
+        )
     return callbacks

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure, SubFigure
 from torch import Tensor
 
 from augment.mixing import Mixer
+from augment.parameters import used_in
 from datamodules.batch import generator
 from datamodules.images import pixels_of
 from datamodules.loaders import Frame, frame_for
@@ -48,6 +49,19 @@ def augmented(config: Config, entries: list[Entry], images: Tensor, frame: Frame
     plans = [mixers[draws.integers(len(mixers))].plan(len(images), images, draws) for _ in images]
     unused = torch.zeros(len(images), 1)
     return torch.stack([plan.apply(images, unused)[0][i] for i, plan in enumerate(plans)]).byte()
+
+
+def stages(config: Config, title: str, entries: list[Entry]) -> list[tuple[str, list[Entry]]]:
+    """A title and the entries in use, for each range of epochs in which those stay the same."""
+    steps = [create_augmentation(config, entry) for entry in entries]
+    changes = {epoch or 0 for step in steps for epoch in (step.from_epoch, step.until_epoch)}
+    return [
+        (
+            title + f"\nfrom epoch {epoch}" * (changes != {0}),
+            [entry for entry, step in zip(entries, steps, strict=True) if used_in(epoch, [step])],
+        )
+        for epoch in sorted(changes | {0})
+    ]
 
 
 def draw_samples(figure: SubFigure, rows: list[tuple[str, Tensor]], labels: list[str]) -> None:
@@ -93,8 +107,10 @@ def write_preview(settings: Settings, output: Path) -> None:
     chosen = generator(config.seed, 0, "preview").permutation(len(train))[:SAMPLES]
     images = torch.from_numpy(np.array(pixels_of(train.images, chosen))).permute(0, 3, 1, 2)
     lists = [("original", []), *((parts(entry)[0], [entry]) for entry in config.augment)]
-    lists += [("all together", config.augment)] * (len(config.augment) > 1)
-    lists += [(f"{view} view", entries) for view, entries in method_views(config).items()]
+    if len(config.augment) > 1:
+        lists += stages(config, "all together", config.augment)
+    for view, entries in method_views(config).items():
+        lists += stages(config, f"{view} view", entries)
 
     figure = Figure((15, max(4.5, len(lists) + 0.4)), layout="constrained")
     places = figure.add_gridspec(1, 2, width_ratios=(2.2, 1))
