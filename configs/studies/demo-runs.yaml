@@ -1,5 +1,8 @@
 # The three runs of `noisylab demo`. A row's `name` is its title there.
-base: demo.yaml
+base:
+  extends: demo.yaml
+  # At the usual rate and schedule, how far the network memorises wrong labels is left to chance.
+  optimizer: {lr: 0.01, schedule: cosine}
 rows:
   standard: {name: Standard training}
   crop: {name: Standard training + crop, augment: [crop]}

@@ -19,12 +19,14 @@ def run_demo(settings: Settings) -> None:
     chosen = settings.get("output_dir")
     table, figure = Table("Test accuracy (%)", "Best", "Last"), Figure((7, 4), layout="constrained")
     axes = figure.subplots()
-    for name, changes in read_study(STUDY)["rows"].items():
+    study = read_study(STUDY)
+    settings = merged({"wandb": {"mode": "disabled"}}, study["base"], settings)
+    for name, changes in study["rows"].items():
         title = changes["name"]
         console.print(f"{title} ...")
         place = {"name": f"demo-{name}", "output_dir": chosen and str(Path(chosen, name))}
         with silenced():
-            result = train(merged({"wandb": {"mode": "disabled"}}, settings, changes, place))
+            result = train(merged(settings, changes, place))
         table.add_row(title, f"{result['best_acc']:.1f}", f"{result['last_acc']:.1f}")
         axes.plot(
             RunFolder(Path(result["output_dir"])).curves(["test_acc"])["test_acc"], label=title
