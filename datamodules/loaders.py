@@ -34,13 +34,16 @@ class Shard:
 
 
 class SharedDraws:
-    """Draws for a whole block and keeps some rows, so the device count changes no image."""
+    """Draws for a whole block and keeps this process's rows.
 
-    def __init__(self, source: np.random.Generator, mine: np.ndarray) -> None:
-        self.source, self.mine = source, mine
+    Every image then gets the same draws, however many processes share the batch.
+    """
+
+    def __init__(self, source: np.random.Generator, local_rows: np.ndarray) -> None:
+        self.source, self.local_rows = source, local_rows
 
     def random(self, size: tuple[int, ...], /) -> np.ndarray:
-        return self.source.random((len(self.mine), *size[1:]))[self.mine]
+        return self.source.random((len(self.local_rows), *size[1:]))[self.local_rows]
 
 
 def cut(order: np.ndarray, size: int, smallest: int) -> list[np.ndarray]:
@@ -81,7 +84,8 @@ class TrainLoader:
     limit: float = 1.0  # of each pass: a whole number of batches, or a share of them
 
     def __len__(self) -> int:
-        return sum(len(self.limited(self.batches(self.samples(own), own))) for own in self.passes)
+        by_pass = (self.batches(self.samples(plan), plan) for plan in self.passes)
+        return sum(len(self.limited(batches)) for batches in by_pass)
 
     def limited(self, batches: list[np.ndarray]) -> list[np.ndarray]:
         whole = isinstance(self.limit, int)
@@ -92,7 +96,7 @@ class TrainLoader:
             yield from self.run_pass(plan, generator(self.seed, self.epoch(), f"pass {number}"))
 
     def samples(self, plan: Pass) -> np.ndarray:
-        return np.arange(len(self.labels)) if plan.labelled is None else plan.labelled
+        return np.arange(len(self.labels)) if plan.labelled is None else np.asarray(plan.labelled)
 
     def batches(self, order: np.ndarray, plan: Pass) -> list[np.ndarray]:
         return cut(order, self.batch_size * plan.batch_multiple, 2 * self.shard.world)
@@ -114,7 +118,7 @@ class TrainLoader:
         per_block = max(1, BLOCK_PIXELS // (height * width * size * len(steps[0])))
         starts = range(0, len(steps), per_block)
         groups = [[rows for step in steps[i : i + per_block] for rows in step] for i in starts]
-        masks = [np.concatenate([self.mine(len(rows)) for rows in group]) for group in groups]
+        masks = [np.concatenate([self.local_rows(len(rows)) for rows in group]) for group in groups]
         requests = [np.concatenate(g)[mask] for g, mask in zip(groups, masks, strict=True)]
 
         blocks = self.store.blocks(requests, substitute=True)
@@ -133,10 +137,12 @@ class TrainLoader:
                     step=number,
                     full=all(len(rows) in (size, 0) for rows in step),
                     share=counts[0] / len(step[0]),
-                    rows_to_mix=plan.mixed_views * sum(counts),
+                    rows_to_mix=plan.mixed_views
+                    * (sum(counts) if plan.mix_unlabelled else counts[0]),
+                    unlabelled_indices=indices[middle:end] if len(step) > 1 else None,
                 )
 
-    def mine(self, rows: int) -> np.ndarray:
+    def local_rows(self, rows: int) -> np.ndarray:
         mask = np.zeros(rows, bool)
         mask[self.shard.bounds(rows)] = True
         return mask

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch.distributed as dist
 from pytorch_lightning import LightningDataModule, Trainer
 from torch import Tensor
 
-from datamodules.batch import Batch, Pass, TrainingData, generator
+from datamodules.batch import Batch, Pass, TrainingData, as_indices, generator
 from datamodules.dataset import Dataset, Split
 from datamodules.errors import DataError
 from datamodules.holdout import units_of
@@ -160,10 +161,29 @@ class TrainingView:
         return self._module.passes
 
     def set_passes(self, passes: Sequence[Pass]) -> None:
-        self._module.passes = passes
+        if not passes:
+            raise DataError("An epoch needs at least one Pass, but `passes` returned none.")
+        self._module.passes = [self._with_indices(plan) for plan in passes]
+
+    def _with_indices(self, plan: Pass) -> Pass:
+        fewest = self._module.shard.world
+        for kind in ("labelled", "unlabelled"):
+            if (selection := getattr(plan, kind)) is None:
+                continue
+            indices = as_indices(selection, len(self.given_labels), f"A Pass's `{kind}`")
+            if len(indices) < fewest and (len(indices) or kind == "labelled"):
+                raise DataError(
+                    f"A Pass of network {plan.network} has {len(indices)} {kind} samples, and "
+                    f"each of the {fewest} process(es) needs one. Have `passes` fall back on other "
+                    "samples when its selection is this small."
+                )
+            plan = replace(plan, **{kind: indices})  # type: ignore[arg-type]
+        return plan
 
     def size_of(self, split: str) -> int:
-        return len(self._module.splits[split])
+        if split not in (splits := self._module.splits):
+            raise DataError(f"This run has no {split!r} split. It has {' and '.join(splits)}.")
+        return len(splits[split])
 
     def has_view(self, name: str) -> bool:
         return name in self._module.transforms

@@ -20,7 +20,7 @@ ALWAYS_SKIPPED = 5
 
 
 class Block(NamedTuple):
-    images: Tensor  # uint8 NCHW, on the device
+    images: Tensor  # (sample, channel, height, width), on the device
     indices: Tensor
 
 
@@ -83,7 +83,7 @@ class Decoder(Dataset):
 
 
 def stop_quietly(worker: int) -> None:
-    """A worker ends without a traceback on KeyboardInterrupt only, not on a handler it inherits."""
+    """Drop the inherited handler: a worker ends without a traceback only on KeyboardInterrupt."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 

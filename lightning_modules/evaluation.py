@@ -35,7 +35,7 @@ def score(method: Method, split: str) -> tuple[float, list[float]]:
     """The accuracy of the summed logits, and of each network alone."""
     rows, logits = method.predict(split)
     labels = labels_of(method, split)[rows]
-    return accuracy(logits.sum(0), labels), [accuracy(own, labels) for own in logits]
+    return accuracy(logits.sum(0), labels), [accuracy(alone, labels) for alone in logits]
 
 
 class Evaluate(Callback):
@@ -77,6 +77,7 @@ class Evaluate(Callback):
     def on_train_end(self, trainer: Trainer, method: LightningModule) -> None:
         assert isinstance(method, Method)
         self.select(method)
+        method.checked_verdict()  # The results that are written next rely on its shapes.
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.best}
@@ -97,16 +98,17 @@ class Memorisation(Callback):
 
     def setup(self, trainer: Trainer, method: Any, stage: str) -> None:
         wrong = self.true_labels != method.data.given_labels
-        # A forward pass is a third of a step, so this is about 2% of an epoch.
+        # A forward pass costs a third of a step, so a sixteenth of the data adds 2% to an epoch.
         each = min(MOST_WATCHED, max(FEWEST_WATCHED, len(wrong) // 16)) // 2
         order = generator(0, 0, "memorisation").permutation(len(wrong))
-        self.rows = np.sort(np.concatenate([order[wrong[order] == own][:each] for own in (0, 1)]))
+        halves = order[~wrong[order]][:each], order[wrong[order]][:each]
+        self.rows = np.sort(np.concatenate(halves))
 
     def predictions(self, method: Method) -> tuple[Tensor, Tensor, Tensor]:
         """The sample's logits, its given labels and its true ones, on the host."""
         rows, logits = method.predict("train", self.rows)
         given, true = (
-            own[rows.cpu().numpy()] for own in (method.data.given_labels, self.true_labels)
+            labels[rows.cpu().numpy()] for labels in (method.data.given_labels, self.true_labels)
         )
         return logits.mean(0).cpu(), torch.from_numpy(given), torch.from_numpy(true)
 
@@ -126,13 +128,13 @@ class Memorisation(Callback):
         logits, given, true = self.predictions(method)
         losses = cross_entropy(logits, given, reduction="none").clamp_max(LOSS_BINS[-1]).numpy()
         wrong = (given != true).numpy()
-        counts = (np.histogram(losses[own], LOSS_BINS)[0].tolist() for own in (~wrong, wrong))
+        counts = (np.histogram(losses[mask], LOSS_BINS)[0].tolist() for mask in (~wrong, wrong))
         return list(zip(LOSS_BINS[:-1].tolist(), LOSS_BINS[1:].tolist(), *counts, strict=True))
 
 
 def selection_quality(method: Method, true_labels: np.ndarray) -> dict[str, float]:
     """How well the method's verdict picks out correct labels, pooled over its judges."""
-    if (verdict := method.verdict()) is None:
+    if (verdict := method.checked_verdict()) is None:
         return {}
     clean = verdict.clean_probability
     correct = torch.from_numpy(true_labels == method.data.given_labels).to(clean.device)

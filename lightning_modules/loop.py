@@ -3,6 +3,7 @@
 It is a callback, so that a method can override any of Lightning's hooks without calling `super`.
 """
 
+import logging
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,14 +14,18 @@ from pytorch_lightning.trainer import call
 from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
-from datamodules.batch import Batch, generator
-from lightning_modules.distributed import SharedBuffers, summed
+from augment.callbacks import Mix
+from datamodules.batch import PLAIN_VIEW, Batch, generator
+from lightning_modules.buffers import SharedBuffers
+from lightning_modules.distributed import summed
 from lightning_modules.networks import Classifier, FeatureClassifier
 from lightning_modules.networks.small_maps import keep_state_ordinary
 from lightning_modules.optimisation import LearningRates
+from lightning_modules.options import MethodError, views_among
 from lightning_modules.step.engine import Engine, cuda_compiler
 from lightning_modules.step.update import Update
 
+log = logging.getLogger(__name__)
 AUTOCAST = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 GRADIENT_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step")
 
@@ -37,7 +42,11 @@ def call_hooks(trainer: Trainer, name: str, *arguments: Any) -> None:
 def create_engine(method: Any) -> Engine:
     trainer = method.trainer
     listeners = method, *trainer.callbacks
-    hooks = [name for name in GRADIENT_HOOKS if any(is_overridden(name, own) for own in listeners)]
+    hooks = [
+        name
+        for name in GRADIENT_HOOKS
+        if any(is_overridden(name, listener) for listener in listeners)
+    ]
     update = Update(
         trainer.optimizers,
         getattr(trainer.precision_plugin, "scaler", None),
@@ -62,7 +71,7 @@ class Loop(Callback):
         self.method = method
         self.finished_epochs = 0
         self.totals: dict[tuple[str, ...], tuple[Tensor, int]] = {}
-        self.buffers: SharedBuffers | None = None  # during a pass
+        self.has_new_verdict = False
         self.started = False
 
     @cached_property
@@ -82,15 +91,58 @@ class Loop(Callback):
         scheduled = [config.scheduler.optimizer for config in trainer.lr_scheduler_configs]
         self.rates = LearningRates(method.optimisation, trainer.optimizers, exempt=scheduled)
         self.engine = create_engine(method)
-        method.data.set_passes(method.passes(self.finished_epochs))
+        self.buffers = SharedBuffers(method, method.merge_rules)
+        if method.reviews_before_training and not self.finished_epochs:
+            self.review_without_logging()
+        self.plan_next_epoch()
 
-    def on_train_start(self, trainer: Trainer, method: LightningModule) -> None:
+    def review_without_logging(self) -> None:
+        """Lightning refuses to log before training, and metrics.csv has no row for that time."""
+        self.method.log = lambda *arguments, **keywords: None
+        try:
+            self.method.review(0)
+        finally:
+            del self.method.log
+        self.has_new_verdict = True
+
+    def plan_next_epoch(self) -> None:
+        method = self.method
+        method.data.set_passes(method.passes(self.finished_epochs))
+        for plan in method.data.passes:
+            if plan.network not in range(method.network_count):
+                raise MethodError(
+                    f"A Pass names network {plan.network}, but the method's `network_count` is "
+                    f"{method.network_count}, and networks are numbered from 0."
+                )
+            for view in plan.views:
+                self.check_view(view)
+
+    def check_view(self, name: str) -> None:
+        known = ["train", PLAIN_VIEW, *views_among(dict(self.method.options))]
+        if name not in known and not self.method.data.has_view(name):
+            raise MethodError(
+                f"There is no view {name!r}. Choose from {', '.join(known)}, or define it by an "
+                f"option named {name}_augment."
+            )
+
+    def on_train_start(self, trainer: Trainer, method: Any) -> None:
         self.rates.move_to(method.device)
+        expects_mixer = method.mixing(method.options) is not None and not method.mixing_is_optional
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        if expects_mixer and not any(isinstance(callback, Mix) for callback in callbacks):
+            log.warning(
+                "%s is meant to mix samples, but this run has no mixer. Add mixup or cutmix to "
+                "augment.",
+                type(method).__name__,
+            )
 
     def on_train_epoch_start(self, trainer: Trainer, method: Any) -> None:
         # Lightning would carry the last epoch's values over into one that does not log them.
         trainer.callback_metrics.clear()
         method.histograms = {}
+        # Checking now, after all the hooks of the last epoch, finds a wrong shape early in the run.
+        if self.has_new_verdict:
+            method.checked_verdict()
         # Dropout can only draw from torch's global generator.
         draws = generator(method.seed, trainer.current_epoch, f"dropout {trainer.global_rank}")
         torch.manual_seed(draws.integers(2**63))
@@ -103,19 +155,14 @@ class Loop(Callback):
 
     def start_pass(self, number: int) -> None:
         method, networks = self.method, tuple(self.method.networks)
-        self.share_buffers()  # The network that just trained is now a peer.
-        method.in_turn = networks[number:] + networks[:number]
+        self.buffers.merge()  # The network that just trained is now a peer.
+        method.networks_active_first = networks[number:] + networks[:number]
         method.train()
-        if len({own.network for own in method.data.passes}) > 1:
-            for peer in method.in_turn[1:]:
+        if len({plan.network for plan in method.data.passes}) > 1:
+            for peer in method.networks_active_first[1:]:
                 peer.eval()
         method.on_pass_start(number)
-        self.buffers = SharedBuffers(method)
-
-    def share_buffers(self) -> None:
-        if self.buffers is not None:
-            self.buffers.merge()
-            self.buffers = SharedBuffers(self.method) if self.totals else None
+        self.buffers.start()
 
     def step(self, batch: Batch) -> None:
         method, device = self.method, self.method.device
@@ -142,7 +189,8 @@ class Loop(Callback):
     def end_passes(self) -> None:
         """Log the epoch's losses. This is the only point at which they are read from the device."""
         totals, self.totals = self.totals, {}
-        self.share_buffers()
+        self.buffers.merge()
+        self.buffers.stop()
         sums: dict[str, np.ndarray] = {}
         for names, (total, steps) in totals.items():
             for name, value in zip(names, summed(total).tolist(), strict=True):
@@ -167,7 +215,8 @@ class Loop(Callback):
         self.finished_epochs = trainer.current_epoch + 1
         self.step_schedulers("epoch", self.finished_epochs)
         method.review(self.finished_epochs)
-        method.data.set_passes(method.passes(self.finished_epochs))
+        self.has_new_verdict = True
+        self.plan_next_epoch()
 
     def teardown(self, trainer: Trainer, method: LightningModule, stage: str) -> None:
         """A module and its trainer refer to each other, so a graph would outlive its run."""

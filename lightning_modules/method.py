@@ -1,7 +1,8 @@
 """The base of every method. docs/your-own-method.md shows how to write one."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from inspect import getattr_static
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -9,35 +10,24 @@ from pytorch_lightning import Callback, LightningModule
 from torch import Tensor, nn
 
 from augment.mixing import MixPlan
-from datamodules.batch import Batch, Pass, TrainingData
-from lightning_modules.distributed import summed
+from datamodules.batch import Batch, Pass, Selection, TrainingData, as_indices
+from lightning_modules.buffers import MergeRule
 from lightning_modules.loop import Loop
 from lightning_modules.losses import as_probabilities
 from lightning_modules.networks import Classifier
 from lightning_modules.optimisation import Optimisation
-from lightning_modules.options import MethodOptions, Problem
+from lightning_modules.options import MethodError, MethodOptions, Problem
+from lightning_modules.prediction import (
+    FeaturePredictions,
+    Predictions,
+    gather_outputs,
+    logits_and_features_of,
+    logits_of,
+)
+from lightning_modules.verdict import Verdict, check_verdict
 
 __all__ = ["Batch", "Method", "MethodOptions", "Pass", "Problem", "Verdict"]
-
-
-class Predictions(NamedTuple):
-    rows: Tensor  # the samples that were asked for and could be read, in ascending order
-    logits: Tensor  # (network, row, class)
-
-
-class Verdict(NamedTuple):
-    """What a method makes of each training label."""
-
-    clean_probability: Tensor  # (judge, sample); NaN where that judge did not look
-    suggested: Tensor
-    threshold: float = 0.5
-    transition: Tensor | None = None  # estimated: (true class, given label)
-    interval: tuple[float, float] | None = None  # of the estimated share of wrong labels
-    caution: str | None = None  # why that estimate cannot be trusted
-    # Judges samples outside the training set: (features, labels, related_rows) gives the posterior
-    # over the true class, and the logits. `related_rows[i]` is a training row of which sample i is
-    # a copy or a group-mate, or -1.
-    judge: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]] | None = None
+Networks = Sequence[nn.Module] | nn.ModuleList
 
 
 class Method(LightningModule):
@@ -54,8 +44,15 @@ class Method(LightningModule):
     citation: ClassVar[str] = ""  # BibTeX, which reports collect
     # Whether the loss has a term for the two `consistency` views that AugMix's `jsd` asks for.
     has_consistency_loss: ClassVar[bool] = False
-    # The mixer that joins `augment` if it names none.
+    # The mixer that is used whenever `augment` has none.
     required_mixer: ClassVar[str | None] = None
+    # Whether it merely allows mixers. Otherwise a method that defines `mixing` is expected to mix,
+    # and a run without a mixer warns.
+    mixing_is_optional: ClassVar[bool] = False
+    # How processes merge what they write to a buffer, by the name of the buffer or of its module.
+    merge_rules: ClassVar[Mapping[str, MergeRule]] = {}
+    # Whether `review(0)` is called before the first epoch.
+    reviews_before_training: ClassVar[bool] = False
     # Whether it needs `model.frozen=true`, and so trains only on cached features.
     frozen: ClassVar[bool] = False
     # The option through which it is told the noise rate. One named `noise_rate` is taken for it.
@@ -84,8 +81,9 @@ class Method(LightningModule):
         self.options, self.optimisation = self.Options(**options), optimisation or Optimisation()
         self.seed, self.accelerate = seed, accelerate
         self.histograms: dict[str, tuple[np.ndarray, np.ndarray]] = {}  # of the current epoch
-        # The networks, starting with the one whose pass it is. A tuple registers none twice.
-        self.in_turn = tuple(networks)
+        # This is a tuple because a ModuleList would save each network a second time.
+        self.networks_active_first = tuple(networks)
+        self.defines_mixing = getattr_static(self, "mixing") is not vars(Method)["mixing"]
         self.loop = Loop(self)
 
     @classmethod
@@ -111,12 +109,13 @@ class Method(LightningModule):
         return [Pass()]
 
     def on_pass_start(self, network: int) -> None:
-        """Called once the modes are set: all in training, but for networks whose turn it is not."""
+        """Called after the modes are set: networks that have other passes are in eval mode."""
 
     def review(self, epoch: int) -> None:
-        """Judge the labels, once the epoch before `epoch` has ended."""
+        """Judge the labels for `epoch`. It is called when the epoch before that one has ended."""
 
     def phase(self, epoch: int) -> str:
+        """The name by which the log calls this part of training."""
         return "training"
 
     def describe_batch(self, size: int) -> str:
@@ -124,7 +123,13 @@ class Method(LightningModule):
         return str(size)
 
     def verdict(self) -> Verdict | None:
+        """What the method makes of each training label, once it has an opinion."""
         return None
+
+    def checked_verdict(self) -> Verdict | None:
+        if (verdict := self.verdict()) is not None:
+            check_verdict(verdict, self.num_samples, self.num_classes)
+        return verdict
 
     @property
     def deployed(self) -> nn.ModuleList:
@@ -134,11 +139,11 @@ class Method(LightningModule):
     @property
     def network(self) -> Classifier:
         """The network whose pass it is."""
-        return self.in_turn[0]
+        return self.networks_active_first[0]
 
     @property
     def peer(self) -> Classifier:
-        return self.in_turn[1]
+        return self.networks_active_first[1]
 
     @property
     def data(self) -> TrainingData:
@@ -161,7 +166,18 @@ class Method(LightningModule):
 
     def mixed(self, batch: Batch, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Images and soft targets after the batch's Mixup or CutMix, if it has one."""
-        return MixPlan(*batch.mix).apply(images, targets) if batch.mix else (images, targets)
+        if not batch.mix:
+            if not self.defines_mixing:
+                raise MethodError("`self.mixed` mixes nothing unless the method defines `mixing`.")
+            return images, targets
+        plan = MixPlan(*batch.mix)
+        if len(images) != len(plan.partner) or targets.dim() != 2:
+            raise MethodError(
+                f"`self.mixed` needs {len(plan.partner)} images and a row of class probabilities "
+                f"for each, but got {len(images)} images and targets shaped {tuple(targets.shape)}"
+                ". The Pass's `mixed_views` and `mix_unlabelled` set that number."
+            )
+        return plan.apply(images, targets)
 
     def forward(self, pixels: Tensor) -> Tensor:
         return torch.stack([network(pixels) for network in self.deployed]).sum(0)
@@ -169,8 +185,8 @@ class Method(LightningModule):
     def configure_optimizers(self) -> Any:
         """One optimiser for each network, and one more for any other parameters."""
         groups = [list(network.parameters()) for network in self.networks]
-        owned = {weight for group in groups for weight in group}
-        groups.append([w for w in self.parameters() if w.requires_grad and w not in owned])
+        in_networks = {weight for group in groups for weight in group}
+        groups.append([w for w in self.parameters() if w.requires_grad and w not in in_networks])
         return [self.optimisation.create(group) for group in groups if group]
 
     def configure_callbacks(self) -> Sequence[Callback]:
@@ -179,33 +195,52 @@ class Method(LightningModule):
     def training_step(self, batch: Batch) -> None:
         self.loop.step(batch)
 
-    @torch.no_grad()
     def predict(
         self,
         split: str = "train",
-        rows: np.ndarray | None = None,
-        networks: Sequence[nn.Module] | nn.ModuleList | None = None,
+        rows: Selection | None = None,
+        networks: Networks | None = None,
         view: str | None = None,
     ) -> Predictions:
-        """Eval-mode logits, the same on every process. Call it on all of them."""
-        networks = self.deployed if networks is None else networks
-        modes = {part: part.training for network in networks for part in network.modules()}
-        asked = np.arange(self.data.size_of(split)) if rows is None else np.unique(rows)
-        wanted = torch.from_numpy(asked).to(self.device)
-        shape = len(networks), len(wanted), self.num_classes
-        logits = torch.zeros(shape, device=self.device)
-        seen = torch.zeros(shape[1], device=self.device)
-        self.loop.share_buffers()
-        for network in networks:
-            network.eval()
-        for batch in self.data.scoring_batches(split, rows, view):
-            places = torch.searchsorted(wanted, batch.indices)
-            seen.index_fill_(0, places, 1)
-            for number, network in enumerate(networks):
-                logits[number].index_copy_(0, places, self.loop.engine.logits(network, batch))
-        for part, training in modes.items():
-            part.training = training
-        if not summed(logits).isfinite().all():
+        """The logits of a split, or of some of its `rows`, in eval mode.
+
+        The processes share the work and all get the whole result, so every one must call it.
+        """
+        return Predictions(*self._outputs(logits_of, split, rows, networks, view))
+
+    def predict_features(
+        self,
+        split: str = "train",
+        rows: Selection | None = None,
+        networks: Networks | None = None,
+        view: str | None = None,
+    ) -> FeaturePredictions:
+        """As `predict`, and the features from the same forward pass."""
+        found, both = self._outputs(logits_and_features_of, split, rows, networks, view)
+        classes = self.num_classes
+        return FeaturePredictions(found, both[..., :classes], both[..., classes:])
+
+    @torch.no_grad()
+    def _outputs(
+        self,
+        function: Callable[[Any, Tensor], Tensor],
+        split: str,
+        rows: Selection | None,
+        networks: Networks | None,
+        view: str | None,
+    ) -> tuple[Tensor, Tensor]:
+        size = self.data.size_of(split)
+        asked = np.arange(size) if rows is None else np.unique(as_indices(rows, size, "`rows`"))
+        if view is not None:
+            self.loop.check_view(view)
+        self.loop.buffers.merge()  # so that all processes have the same BatchNorm statistics
+        found, outputs = gather_outputs(
+            lambda network, batch: self.loop.engine.evaluate(function, network, batch),
+            list(self.deployed if networks is None else networks),
+            self.data.scoring_batches(split, asked, view),
+            torch.from_numpy(asked).to(self.device),
+            self.num_classes,
+        )
+        if not outputs.isfinite().all():
             raise self.loop.diverged(f"the predictions for the {split} set")
-        readable = summed(seen).nonzero()[:, 0]
-        return Predictions(wanted[readable], logits[:, readable])
+        return found, outputs

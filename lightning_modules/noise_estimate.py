@@ -14,7 +14,7 @@ from torch import Tensor
 from lightning_modules.posterior import PSEUDO_COUNTS, normalised, smoothed
 
 CANDIDATES = 12  # classes for each sample, its given label among them
-ANCHORS = 0.25  # the surest share of each predicted class
+ANCHORS = 0.25  # the most confident share of each predicted class
 SAMPLED = 10_000  # samples that settle the scale of the logits
 SCALES = [1.25**step for step in range(12)]
 MOST_SHARPENING = 0.7
@@ -55,9 +55,9 @@ def ranks_within(labels: Tensor, order: Tensor) -> Tensor:
     return order.argsort() - (sizes.cumsum(0) - sizes)[labels]
 
 
-def anchors_of(predicted: Tensor, sureness: Tensor) -> Tensor:
-    """Class by class: a class whose labels are often wrong has no sure samples at first."""
-    rank = ranks_within(predicted, sureness.argsort(descending=True, stable=True))
+def anchors_of(predicted: Tensor, confidence: Tensor) -> Tensor:
+    """The most confident samples, taken from each class so that noisy classes have some too."""
+    rank = ranks_within(predicted, confidence.argsort(descending=True, stable=True))
     return (rank < ANCHORS * predicted.bincount()[predicted]).nonzero()[:, 0]
 
 
@@ -92,27 +92,29 @@ def estimate_from(blocks: Iterable[Tensor], labels: Tensor, classes: int) -> Noi
         start += len(logits)
     short, sample = Shortlist(*map(torch.cat, zip(*shorts, strict=True))), torch.cat(sampled)
 
-    # The head's own mistakes look like noise, so the amount is read from its surest samples.
-    sureness, place = short.logits.max(1)
+    # The classifier's mistakes look like wrong labels, so the noise level is measured only on its
+    # most confident samples.
+    confidence, place = short.logits.max(1)
     predicted, differs = short.classes.gather(1, place[:, None])[:, 0], (place > 0).float()
-    anchors = anchors_of(predicted, sureness)
+    anchors = anchors_of(predicted, confidence)
     anchored, disagreement = float(differs[anchors].mean()), float(differs.mean())
     # A few anchors that are all right do not show that there is no noise.
     real = min(1, (anchored + 1 / len(anchors)) / max(disagreement, 1e-6))
     pattern = smoothed(counts_of(predicted * classes + labels, torch.ones_like(differs), classes))
     transition = torch.eye(classes, device=labels.device).lerp(pattern, real)
 
-    # Noise flattens a head: steepen it as far as the labels bear out.
+    # A classifier trained on noisy labels is underconfident, so we fit a temperature.
     explained = transition.T[labels[::stride]]
     likelihoods = [((sample * s).softmax(1) * explained).sum(1).log().mean() for s in SCALES]
     scale = SCALES[int(torch.stack(likelihoods).argmax())]
-    sure = float((sample * scale).softmax(1).amax(1).mean())
+    mean_confidence = float((sample * scale).softmax(1).amax(1).mean())
 
-    # People err on the doubtful images, which no likelihood can tell from doubt in the head. So
-    # where there is noise, and the head is seldom in doubt, the labels take more of the blame.
+    # Annotators mostly err on ambiguous images, and the fitted temperature mistakes those errors
+    # for uncertainty in the classifier. So if there is noise and the classifier is usually
+    # confident, we sharpen it further, which attributes more of the disagreements to the labels.
     sizes = labels.bincount()
     usual_size = int(sizes[sizes > 0].cpu().median())
-    trust = min(1, max(0, 10 * (sure - 0.8))) * min(1, usual_size / AMPLE_CLASS)
+    trust = min(1, max(0, 10 * (mean_confidence - 0.8))) * min(1, usual_size / AMPLE_CLASS)
     sharper = 1 + trust * min(MOST_SHARPENING, 1.3 * real)
     beliefs, estimated = beliefs_given(short, scale * sharper, transition)
 
@@ -121,8 +123,8 @@ def estimate_from(blocks: Iterable[Tensor], labels: Tensor, classes: int) -> Noi
     # Even among the anchors, some of what looks like noise is the head's own error.
     least = anchored - ANCHORS * max(0, disagreement - anchored) - margin(anchored, len(anchors))
     low = min(least, rate - margin(rate, total))
-    # A head agrees with some wrong labels, about as often as it is in doubt.
-    high = max(rate, harshest) + rate * (1 - sure) + margin(rate, total)
+    # The classifier agrees with some wrong labels, about as often as it is uncertain.
+    high = max(rate, harshest) + rate * (1 - mean_confidence) + margin(rate, total)
     chance = float(sizes[predicted.clamp_max(len(sizes) - 1)].float().mean()) / total
     caution = None
     if 1 - disagreement < chance + 0.1 * min(chance, 1 - chance) + margin(chance, total):

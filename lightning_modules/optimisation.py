@@ -76,7 +76,7 @@ class LearningRates:
         self, optimisation: Optimisation, optimizers: Sequence[Optimizer], exempt: Sequence[Any]
     ) -> None:
         self.optimisation, self.optimizers = optimisation, optimizers
-        # Read before a checkpoint replaces them with the rates of its own moment.
+        # These are read now, because loading a checkpoint replaces them with the scheduled rates.
         self.initial = {
             (optimizer, number): float(group["lr"])
             for optimizer in optimizers

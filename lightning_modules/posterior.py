@@ -17,7 +17,9 @@ class NoiseModel(NamedTuple):
     calibrated: Tensor  # P(true class | image)
     transition: Tensor
     prior: Tensor  # the share of each true class
-    reliability: Tensor  # from 0 to 1: how good all predictions are, beside the surest ones
+    reliability: (
+        Tensor  # from 0 to 1: how good all predictions are, compared with the most confident
+    )
 
 
 def normalised(rows: Tensor) -> Tensor:
@@ -25,7 +27,7 @@ def normalised(rows: Tensor) -> Tensor:
 
 
 def balanced(probabilities: Tensor, prior: Tensor, rounds: int = 5) -> Tensor:
-    """Rescale classes towards the shares in `prior`, so that none swallows another."""
+    """Rescale classes towards the shares in `prior`, so that no class takes over another."""
     for _ in range(rounds):
         probabilities = normalised(probabilities * (prior / probabilities.mean(0).clamp_min(TINY)))
     return probabilities
@@ -39,9 +41,10 @@ def counted(beliefs: Tensor, labels: Tensor) -> Tensor:
 
 def smoothed(counts: Tensor) -> Tensor:
     """Counts as a transition matrix, in which a class with few of them follows the overall rate."""
-    own = torch.eye(len(counts), device=counts.device)
+    identity = torch.eye(len(counts), device=counts.device)
     kept = (counts.trace() + 1) / (counts.sum() + 2)
-    return normalised(counts + PSEUDO_COUNTS * (kept * own + (1 - kept) * normalised(1 - own)))
+    overall = kept * identity + (1 - kept) * normalised(1 - identity)
+    return normalised(counts + PSEUDO_COUNTS * overall)
 
 
 def class_prior(transition: Tensor, labels: Tensor, evidence: float) -> Tensor:
@@ -68,9 +71,9 @@ def anchor_agreement(predictions: Tensor, labels: Tensor, prior: Tensor, share: 
     """How often the most typical samples of each class carry that class's label."""
     counts = (share * len(labels) * prior).ceil()
     typical = predictions.topk(int(counts.max()), dim=0).indices
-    counts_here = torch.arange(len(typical), device=labels.device)[:, None] < counts
-    own = labels[typical] == torch.arange(len(prior), device=labels.device)
-    return (own & counts_here).sum() / counts.sum()
+    in_share = torch.arange(len(typical), device=labels.device)[:, None] < counts
+    agrees = labels[typical] == torch.arange(len(prior), device=labels.device)
+    return (agrees & in_share).sum() / counts.sum()
 
 
 def estimate_noise(
@@ -80,20 +83,21 @@ def estimate_noise(
 
     Confident predictions stand in for true classes. A posterior must not: it has seen the labels,
     and the estimate then drifts towards "no noise", which explains any labels equally well.
-    `anchors` is the share of each class that counts as surest.
+    `anchors` is the share of each class that counts as most confident.
     """
     predictions = balanced(predictions, prior)
     weights = tempered(predictions, 2, prior).amax(1, keepdim=True) ** 4
     weights /= weights.mean()
     pattern = smoothed(counted(tempered(predictions, 8, prior) * weights, labels))
 
-    # Mistaken predictions look like noise, so its amount is read from the surest samples alone.
+    # A mistaken prediction looks like a wrong label, so the noise level is measured only on the
+    # most confident samples.
     agreement = prior @ pattern.diag()
     anchored = anchor_agreement(predictions, labels, prior, anchors)
     excess = (anchored - agreement) / (1 - agreement)
     transition = pattern.lerp(torch.eye(len(prior), device=prior.device), excess.clamp(0, 0.99))
 
-    # Noise and mixing leave predictions too flat: sharpen them as far as the labels bear out.
+    # Training on noisy and mixed labels makes a network underconfident, so we fit a temperature.
     def likelihood(power: float) -> Tensor:
         return (tempered(predictions, power, prior) * transition.T[labels]).sum(1).log().mean()
 

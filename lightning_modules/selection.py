@@ -30,9 +30,9 @@ def fit_mixture(losses: np.ndarray, seed: int) -> Mixture:
         return Mixture(np.ones(len(losses)), float(losses[0]), float(losses[0]))
     column = losses.astype(np.float64)[:, None]
     mixture = GaussianMixture(2, max_iter=10, tol=1e-2, reg_covar=5e-4, random_state=seed)
-    # One thread: it is quicker in one dimension, and k-means then sums in a fixed order.
+    # One thread is quicker on data of one dimension, and k-means then sums in a fixed order.
     with warnings.catch_warnings(), THREADS.limit(limits=1):
-        # Ten iterations are the method, converged or not.
+        # DivideMix stops after ten iterations, whether or not the fit has converged.
         warnings.simplefilter("ignore", ConvergenceWarning)
         posterior = mixture.fit(column).predict_proba(column)
     means = mixture.means_[:, 0]

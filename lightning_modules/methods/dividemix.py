@@ -152,9 +152,8 @@ class DivideMix(Method):
         self.peer_clean_probability = self.clean_probability[1 - network]
 
     def scalars(self, batch: Batch) -> dict[str, float]:
-        if (
-            labelled := self.data.passes[batch.network].labelled
-        ) is None or batch.unlabelled is None:
+        labelled = self.data.passes[batch.network].labelled
+        if labelled is None or batch.unlabelled is None:
             return {}
         epoch = self.current_epoch + batch.step / (len(labelled) // self.data.batch_size + 1)
         ramp = (epoch - self.warmup_epochs) / self.options.rampup_epochs
@@ -171,9 +170,9 @@ class DivideMix(Method):
         has_unlabelled, both = batch.unlabelled.shape[1] > 0, self.options.train_unlabelled
         # The network is in train mode, so each view has batch statistics of its own.
         views = [*batch.unlabelled[: 2 * has_unlabelled], *batch.views[:2]]
-        own = [logits.softmax(1) for logits in view_by_view(self.network, views)]
-        guessed = [self.co_guess(own[0] + own[1], batch.unlabelled)] if has_unlabelled else []
-        refined = self.co_refine((own[-2] + own[-1]) / 2, batch)
+        p = [logits.softmax(1) for logits in view_by_view(self.network, views)]
+        guessed = [self.co_guess(p[0] + p[1], batch.unlabelled)] if has_unlabelled else []
+        refined = self.co_refine((p[-2] + p[-1]) / 2, batch)
         images, targets = self.mixed(
             batch,
             torch.cat([*batch.views[-2:], *batch.unlabelled[-2:]]),
@@ -191,17 +190,18 @@ class DivideMix(Method):
         return {"loss": loss, "loss_x": loss_x, "loss_u": loss_u, "loss_prior": loss_prior}
 
     @torch.no_grad()
-    def co_guess(self, own: Tensor, views: Tensor) -> Tensor:
-        other = self.peer(views[:2].flatten(0, 1)).softmax(1).unflatten(0, (2, -1)).sum(0)
-        return sharpen((own + other) / 4, self.options.temperature)
+    def co_guess(self, network_sum: Tensor, views: Tensor) -> Tensor:
+        peer_sum = self.peer(views[:2].flatten(0, 1)).softmax(1).unflatten(0, (2, -1)).sum(0)
+        return sharpen((network_sum + peer_sum) / 4, self.options.temperature)
 
     @torch.no_grad()
-    def co_refine(self, own: Tensor, batch: Batch) -> Tensor:
+    def co_refine(self, predicted: Tensor, batch: Batch) -> Tensor:
         clean = self.peer_clean_probability[batch.indices, None]
-        return sharpen(torch.lerp(own, self.one_hot(batch.labels), clean), self.options.temperature)
+        refined = torch.lerp(predicted, self.one_hot(batch.labels), clean)
+        return sharpen(refined, self.options.temperature)
 
     def review(self, epoch: int) -> None:
-        """Co-divide: each network scores the samples, and a mixture turns losses into trust."""
+        """Co-divide: each network scores the samples, and a mixture gives clean probabilities."""
         if epoch < self.warmup_epochs:
             return
         votes = torch.zeros(self.num_samples, self.num_classes, device=self.device)

@@ -58,12 +58,12 @@ class ELRPlus(Method):
         return [Pass(network=0), Pass(network=1)]
 
     def on_pass_start(self, network: int) -> None:
-        self.own_targets = self.targets[network]
-        # In a tuple, so that it is not registered a second time. It runs in train mode.
+        self.active_targets = self.targets[network]
+        # The tuple keeps it from being registered a second time. It runs in train mode.
         self.peer_average = (self.averages[1 - network],)
 
     def ramp(self, batch: Batch, ahead: int = 0) -> float:
-        """ρ of this network's step count, from 1."""
+        """The authors' sigmoid ramp, at this network's step count, which starts from 1."""
         steps = self.current_epoch * self.trainer.num_training_batches // 2 + batch.step + 1 + ahead
         return math.exp(-5 * (1 - min(steps / self.options.rampup_steps, 1)) ** 2)
 
@@ -74,8 +74,8 @@ class ELRPlus(Method):
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         with torch.no_grad():
             g = self.peer_average[0](batch.images).softmax(1)
-        t = self.own_targets[batch.indices].lerp(g, 1 - self.options.beta)
-        self.own_targets[batch.indices] = t
+        t = self.active_targets[batch.indices].lerp(g, 1 - self.options.beta)
+        self.active_targets[batch.indices] = t
         images, both = self.mixed(
             batch, batch.images, torch.cat([self.one_hot(batch.labels), t], 1)
         )
@@ -92,6 +92,6 @@ class ELRPlus(Method):
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         average, live = (
-            list(own[batch.network].parameters()) for own in (self.averages, self.networks)
+            list(pair[batch.network].parameters()) for pair in (self.averages, self.networks)
         )
         get_ema_multi_avg_fn(self.options.gamma * self.ramp(batch, ahead=1))(average, live, None)

@@ -14,6 +14,7 @@ class GCE(Method):
         # Towards 0 the loss is cross-entropy, and at 1 it is the mean absolute error.
         q: Annotated[float, Field(gt=0, le=1)] = 0.7
 
+    mixing_is_optional = True
     citation = """@inproceedings{zhang2018generalized,
   title = {Generalized Cross Entropy Loss for Training Deep Neural Networks with Noisy Labels},
   author = {Zhang, Zhilu and Sabuncu, Mert R.},

@@ -19,6 +19,7 @@ class NCERCE(Method):
         beta: NonNegativeFloat = 1
         log_zero: NegativeFloat = math.log(1e-4)  # As in the authors' code.
 
+    mixing_is_optional = True
     citation = """@inproceedings{ma2020normalized,
   title = {Normalized Loss Functions for Deep Learning with Noisy Labels},
   author = {Ma, Xingjun and Huang, Hanxun and Wang, Yisen and Romano, Simone and Erfani, Sarah and

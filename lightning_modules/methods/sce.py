@@ -20,6 +20,7 @@ class SCE(Method):
         beta: NonNegativeFloat = 1
         log_zero: NegativeFloat = math.log(1e-4)  # As in the authors' code.
 
+    mixing_is_optional = True
     citation = """@inproceedings{wang2019symmetric,
   title = {Symmetric Cross Entropy for Robust Learning with Noisy Labels},
   author = {Wang, Yisen and Ma, Xingjun and Chen, Zaiyi and Luo, Yuan and Yi, Jinfeng and

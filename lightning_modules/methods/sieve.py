@@ -125,9 +125,9 @@ class Sieve(Method):
         self.beliefs = from_first(posterior(noise.calibrated, labels, self.transition))
         clean = mass_on(self.beliefs, labels)[:, None]
 
-        sureness, guess = balanced(sharpen(self.beliefs, 0.5), self.prior).max(1)
+        confidence, guess = balanced(sharpen(self.beliefs, 0.5), self.prior).max(1)
         # A weak network that learns its own guesses drifts away from the classes.
-        weight = (sureness > self.options.confidence) * noise.reliability**4
+        weight = (confidence > self.options.confidence) * noise.reliability**4
         guessed = self.one_hot(guess) * weight[:, None]
         targets = torch.lerp(guessed, self.one_hot(labels), clean)
         self.targets.copy_(from_first(targets / targets.sum(1).mean()))

@@ -43,7 +43,7 @@ class SOP(Method):
         return {"method.u_lr": u_lr, "method.v_lr": v_lr}
 
     def setup(self, stage: str) -> None:
-        # Not zero, where their gradients would be zero for ever.
+        # They start near zero, since at exactly zero their gradients would stay zero.
         start = generator(self.seed, 0, "u and v").normal(
             0, 1e-8, (self.num_samples, 1 + self.num_classes)
         )

@@ -21,6 +21,7 @@ class Standard(Method):
         epoch_samples: SampleCount | None = None
 
     has_consistency_loss = True
+    mixing_is_optional = True
 
     @classmethod
     def presets(cls, problem: Problem) -> dict[str, Any]:

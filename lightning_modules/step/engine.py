@@ -1,7 +1,7 @@
-"""Running a method's loss as an optimiser step, on the fastest rung that gives the right result.
+"""Running a method's loss as an optimiser step, in the fastest mode that gives the right result.
 
-The rungs are a compiled loss in a CUDA graph, a plain loss in a CUDA graph, and eager. Whatever
-fails on one, the step goes down to the next and says why. The loss knows nothing of this.
+The execution modes are a compiled loss in a CUDA graph, a plain loss in a CUDA graph, and eager.
+When one fails, the engine falls back to the next and says why. The loss is the same in all three.
 """
 
 import logging
@@ -20,16 +20,13 @@ from lightning_modules.step.graph import GraphedStep, Terms, signature
 from lightning_modules.step.guards import Guard, NotCapturable
 from lightning_modules.step.state import Snapshot, parameters_of
 from lightning_modules.step.update import Update
-from lightning_modules.step.verification import rounding_error, verify, verify_logits
+from lightning_modules.step.verification import rounding_error, verify, verify_outputs
 
 log = logging.getLogger(__name__)
 Loss = Callable[[Any, Batch], dict[str, Tensor]]
-# A value that changes more often than this marks no phase, and capturing again would not pay.
+# A value that changes once or twice marks a new phase of training, which is worth a new capture.
+# If it changes more often, capturing would cost more than the graph saves.
 MOST_RECAPTURES = 2
-
-
-def forward(network: nn.Module, images: Tensor) -> Tensor:
-    return network(images)
 
 
 def cuda_compiler() -> Callable[..., Any]:
@@ -72,21 +69,21 @@ class Engine:
         self.update_in_graph = update.capturable
         self.rounding_error = rounding_error(autocast)
         self.compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
-        self.scoring_verified = False
-        # One graph for each network in training, since each holds a memory pool of its own.
+        self.verified: set[Callable[..., Tensor]] = set()
+        # Only the latest graph of each network is kept, since every graph holds a memory pool.
         self.graphed: dict[int, tuple[GraphedStep, Guard]] = {}
         self.recaptures: Counter[tuple[int, str]] = Counter()
         self.fallbacks: list[str] = []
 
     @property
-    def rung(self) -> str:
+    def execution_mode(self) -> str:
         if not self.graphs:
             return "compiled" if self.compiler else "eager"
         graph = "in a CUDA graph" + ("" if self.update_in_graph else " up to the update")
         return f"{'compiled' if self.compiler else 'not compiled'}, {graph}"
 
     def __str__(self) -> str:
-        return self.rung + (f" ({'; '.join(self.fallbacks)})" if self.fallbacks else "")
+        return self.execution_mode + (f" ({'; '.join(self.fallbacks)})" if self.fallbacks else "")
 
     def fall_back(self, reason: str, to_eager: bool = False) -> None:
         self.graphs = self.graphs and self.compiler is not None and not to_eager
@@ -94,7 +91,7 @@ class Engine:
         self.release()
         if reason not in self.fallbacks:
             self.fallbacks.append(reason)
-        log.warning("The step is now %s: %s.", self.rung, reason)
+        log.warning("The step is now %s: %s.", self.execution_mode, reason)
 
     def release(self, network: int | None = None) -> None:
         """Free one network's graph, or all of them."""
@@ -111,18 +108,19 @@ class Engine:
             self.compiled[function] = self.compiler(function)
         return self.compiled[function]
 
-    def logits(self, network: nn.Module, batch: Batch) -> Tensor:
+    def evaluate(self, function: Callable[..., Tensor], network: nn.Module, batch: Batch) -> Tensor:
+        """`function(network, images)`, compiled where the loss is."""
         if self.compiler and batch.full:
             try:
-                logits = self.fast(forward)(network, batch.images)
-                if not self.scoring_verified:
-                    verify_logits(logits, network(batch.images), self.rounding_error)
-                    self.scoring_verified = True
-                return logits
+                outputs = self.fast(function)(network, batch.images)
+                if function not in self.verified:
+                    verify_outputs(outputs, function(network, batch.images), self.rounding_error)
+                    self.verified.add(function)
+                return outputs
             except Exception as error:  # If the network is at fault, the eager call raises too.
                 self.fall_back(one_line(error))
         with cudnn_tuning(batch.full):
-            return network(batch.images)
+            return function(network, batch.images)
 
     def backward(self, loss: Loss, batch: Batch) -> Terms:
         terms = loss(self.module, batch)
@@ -138,15 +136,15 @@ class Engine:
         return terms
 
     def capture(self, batch: Batch) -> None:
-        """Capture and verify a graph on this rung, or else go down one."""
+        """Capture and verify a graph in the current mode, or else fall back to the next."""
         device, optimizers = batch.labels.device, self.update.optimizers
         start, eager = Snapshot(self.module, optimizers), partial(self.graphed_work, self.loss)
         with self.update.trial_scale(device):
             try:
-                # Any other error here is the method's own, and no rung would help.
+                # Any other error here is in the method itself, so no other mode would help.
                 with start.trial(device):
                     inside = optimizers if self.update_in_graph else ()
-                    guard = Guard(self.module, inside, partial(eager, batch))
+                    guard = Guard(start, inside, partial(eager, batch))
             except NotCapturable as error:
                 self.fall_back(str(error), to_eager=True)
                 return
@@ -179,7 +177,7 @@ class Engine:
     def step(self, batch: Batch) -> Terms:
         """Train on `batch` once. The values returned are valid until the next step."""
         share, starts_pass = batch.share, batch.step == 0
-        # A graph would freeze these two, so no loss is given them on any rung.
+        # A graph would freeze these two, so the loss is not given them in any mode.
         batch = replace(batch, step=None, share=None)  # type: ignore[arg-type]
         if batch.full and batch.network in self.graphed:
             self.drop_stale_graph(batch, starts_pass)

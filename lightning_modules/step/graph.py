@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,6 +19,19 @@ def tensors_in(batch: Batch) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(vars(batch)) if isinstance(leaf, Tensor)]
 
 
+def standard_copy(batch: Batch) -> Batch:
+    """A copy whose tensors have the usual strides.
+
+    A batch is a slice of a block, whose size shows in its strides. The compiler would make a new
+    program for every other set of strides.
+    """
+
+    def copy(tensor: Tensor) -> Tensor:
+        return tensor.new_empty(tensor.shape).copy_(tensor)
+
+    return replace(batch, **tree_map_only(Tensor, copy, vars(batch)))
+
+
 def signature(batch: Batch) -> Hashable:
     """What a graph fixes about a batch."""
     shapes = tuple(tensor.shape for tensor in tensors_in(batch))
@@ -28,7 +40,7 @@ def signature(batch: Batch) -> Hashable:
 
 @contextmanager
 def host_reads_forbidden() -> Iterator[None]:
-    """Finds a read before the capture does: a capture that fails can leave CUDA unusable."""
+    """Finds a read from the device before capturing, as a failed capture can break CUDA."""
     before = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
@@ -62,8 +74,7 @@ class GraphedStep:
     """Replays `work`. Capturing runs it, so the caller must put the module's state back."""
 
     def __init__(self, work: Callable[[Batch], Terms], weights: list[Tensor], batch: Batch) -> None:
-        copies: dict[str, Any] = tree_map_only(Tensor, Tensor.clone, vars(batch))
-        fixed = replace(batch, **copies)
+        fixed = standard_copy(batch)
         self.inputs, self.signature = tensors_in(fixed), signature(batch)
 
         def from_no_gradient() -> Terms:

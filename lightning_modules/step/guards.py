@@ -4,8 +4,11 @@ A replay runs kernels on fixed addresses and none of the loss's Python. A number
 from `self`, a tensor that has since been replaced, or an optimiser's setting would go stale unseen.
 """
 
+import operator
+import pickle
 import random
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,113 +16,148 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from lightning_modules.networks import Classifier
+from lightning_modules.step.attributes import TORCH_INTERNALS, walk
+from lightning_modules.step.state import Snapshot
+
 # Through these a loss reaches state that no guard can watch.
-OUT_OF_SIGHT = ("trainer", "data", "log", "log_dict", "logger", "optimizers")
-# nn.Module reads these to find a buffer or a submodule, whose own name is noted too.
-TABLES = {"_parameters", "_buffers", "_modules"}
+UNWATCHABLE = ("trainer", "data", "loop", "log", "log_dict", "logger", "optimizers")
+Fingerprints = dict[str, object]
 
 
 class NotCapturable(Exception):
     """The loss does something that a graph would not repeat."""
 
 
-def fingerprint(value: Any) -> Hashable:
+def fingerprint(value: Any) -> object:
     """What a graph fixes about a value: a device tensor's address, and anything else's content."""
     if isinstance(value, Tensor):
-        return value.item() if value.is_cpu and not value.dim() else (value.data_ptr(), value.shape)
-    if isinstance(value, dict):
-        return tuple(value), fingerprint(list(value.values()))
-    if isinstance(value, list | tuple):
-        return tuple(map(fingerprint, value))
+        if value.is_cpu:
+            return value.detach().flatten().contiguous().view(torch.uint8).numpy().tobytes()
+        return value.data_ptr(), value.shape
     if isinstance(value, np.ndarray | np.generic):
         return value.tobytes()
-    if isinstance(value, np.random.Generator):
-        return fingerprint(value.bit_generator.state)
+    if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+        return pickle.dumps(value)
     if isinstance(value, bool | int | float | str | torch.dtype | torch.device | None):
-        return repr(value)  # NaN must equal itself.
-    return id(getattr(value, "__func__", value))
+        return repr(value)  # As text, NaN equals itself.
+    return id(getattr(value, "__func__", value))  # Each access to a method makes a new object.
 
 
-def names_read(module: nn.Module, work: Callable[[], object]) -> set[str]:
-    """The attributes of `module` that `work` reads, apart from those that a property reads."""
+def fingerprints(
+    roots: Mapping[str, Any], owner: nn.Module, skipped: tuple[type, ...] = ()
+) -> Fingerprints:
+    return {
+        path: type(value) if has_parts else fingerprint(value)
+        for path, value, has_parts in walk(roots, owner, skipped)
+    }
+
+
+def first_change(before: Fingerprints, after: Fingerprints) -> str | None:
+    if before == after:
+        return None
+    return next(name for name in before | after if before.get(name) != after.get(name))
+
+
+def noting_reads(
+    module: nn.Module, work: Callable[[], object], note: Callable[[str], None]
+) -> None:
+    """Run `work`, and call `note` before it reads an attribute of `module`.
+
+    What a property reads in turn is not noted, since the property's own value is watched.
+    """
     kind: Any = type(module)
-    names, depth = set(), 0
+    nested = False
 
-    def note(self: nn.Module, name: str) -> Any:
-        nonlocal depth
-        if not depth and not name.startswith("__"):
-            names.add(name)
-            if name in OUT_OF_SIGHT:
-                raise NotCapturable(f"the loss uses self.{name}")
-        depth += 1
+    def read(self: nn.Module, name: str) -> Any:
+        nonlocal nested
+        outer, nested = nested, True
         try:
+            if not outer and not name.startswith("__") and name not in TORCH_INTERNALS:
+                note(name)
             return kind.__getattribute__(self, name)
         finally:
-            depth -= 1
+            nested = outer
 
-    object.__setattr__(
-        module, "__class__", type(kind.__name__, (kind,), {"__getattribute__": note})
-    )
+    watching = type(kind.__name__, (kind,), {"__getattribute__": read})
+    object.__setattr__(module, "__class__", watching)
     try:
         work()
     finally:
         object.__setattr__(module, "__class__", kind)
-    return names
-
-
-def settings_of(module: nn.Module) -> dict[str, Hashable]:
-    """The mode, the settings and the tensors of every submodule. It takes about a millisecond."""
-    return {
-        f"{prefix}.{name}": fingerprint(value)
-        for prefix, part in module.named_modules()
-        if prefix
-        for table in (vars(part), part._buffers, part._parameters)
-        for name, value in table.items()
-        if not (name.startswith("_") and isinstance(value, dict | set))
-    }
-
-
-def first_change(before: dict[str, Hashable], after: dict[str, Hashable]) -> str | None:
-    return next((name for name in before | after if before.get(name) != after.get(name)), None)
 
 
 class Guard:
-    """Runs `work` once to learn what it depends on. `optimizers` are those inside the graph."""
+    """Runs `work` once to learn what it depends on. `optimizers` are those inside the graph.
+
+    Whatever `work` reads is added to `start`, which can then undo any change to it.
+    """
 
     def __init__(
-        self, module: nn.Module, optimizers: Sequence[Optimizer], work: Callable[[], object]
+        self, start: Snapshot, optimizers: Sequence[Optimizer], work: Callable[[], object]
     ) -> None:
-        self.module, self.optimizers = module, optimizers
+        self.module, self.optimizers = start.module, optimizers
+        self.names: list[str] = []
         before = self.host_state()
-        self.names = sorted(names_read(module, work) - TABLES)
-        if changed := first_change(before, self.host_state()):
+
+        def note(name: str) -> None:
+            if name in UNWATCHABLE:
+                raise NotCapturable(f"the loss uses self.{name}")
+            if name not in self.names:
+                self.names.append(name)
+                start.include(self.attributes([name]))
+                before.update(fingerprints(self.attributes([name]), self.module))
+
+        noting_reads(self.module, work, note)
+        after = self.host_state()
+        for name in self.names:
+            after |= fingerprints(self.attributes([name]), self.module)
+        if changed := first_change(before, after):
             raise NotCapturable(
                 f"the loss changes {changed}, which is not a tensor written in place"
             )
-        self.own, self.parts = self.values(self.names), settings_of(module)
+        self.read, self.submodules = self.values_read(), self.values_in_submodules()
+        self.tables = [vars(part) for part in self.module.modules() if part is not self.module]
+        self.held = self.objects_held()
 
-    def host_state(self) -> dict[str, Hashable]:
-        own = {
-            name: fingerprint(v)
-            for name, v in (vars(self.module) | self.module._buffers).items()
-            if name not in TABLES
+    def attributes(self, names: Sequence[str]) -> dict[str, Any]:
+        return {f"self.{name}": getattr(self.module, name, None) for name in names}
+
+    def host_state(self) -> Fingerprints:
+        """What a loss can change without reading it from `self`."""
+        assigned = vars(self.module) | self.module._buffers
+        return {
+            **{name: fingerprint(value) for name, value in assigned.items()},
+            **self.values_in_submodules(),
+            "Python's random state": random.getstate(),
+            "NumPy's random state": pickle.dumps(np.random.get_state()),
         }
-        draws = {"Python's random state": random.getstate()}
-        draws["NumPy's random state"] = fingerprint(np.random.get_state())  # type: ignore[assignment]
-        return own | settings_of(self.module) | draws
 
-    def values(self, names: Iterable[str]) -> dict[str, Hashable]:
+    def values_read(self) -> Fingerprints:
+        """It leaves out what is inside networks, which would take milliseconds at every step."""
         groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
         settings = {
-            f"the optimiser's {key} (group {number})": fingerprint(value)
+            f"the optimiser's {key} (group {number})": value
             for number, group in enumerate(groups)
             for key, value in group.items()
             if key != "params"
         }
-        return settings | {f"self.{n}": fingerprint(getattr(self.module, n, None)) for n in names}
+        return fingerprints(self.attributes(self.names) | settings, self.module, (Classifier,))
+
+    def values_in_submodules(self) -> Fingerprints:
+        return fingerprints(self.attributes(list(self.module._modules)), self.module)
+
+    def objects_held(self) -> list[Any]:
+        return list(chain.from_iterable(map(dict.values, self.tables)))
 
     def changed(self, thorough: bool) -> str | None:
-        """The name of a value that is no longer as captured. `thorough` looks into submodules."""
-        return first_change(self.own, self.values(self.names)) or (
-            first_change(self.parts, settings_of(self.module)) if thorough else None
-        )
+        """The name of a value that is no longer as it was captured.
+
+        Networks are searched if `thorough`, or if one of their attributes has been assigned to.
+        """
+        if changed := first_change(self.read, self.values_read()):
+            return changed
+        held, self.held = self.held, self.objects_held()
+        if thorough or len(held) != len(self.held) or not all(map(operator.is_, held, self.held)):
+            return first_change(self.submodules, self.values_in_submodules())
+        return None

@@ -1,14 +1,19 @@
 """Everything that a step can change, so that a trial step can be measured and undone."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
+from types import FunctionType
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.random import Generator
 from torch import Tensor, nn
 from torch.optim import Optimizer
+
+from lightning_modules.step.attributes import OPAQUE, is_set, slots_of, walk
 
 
 def parameters_of(optimizers: Sequence[Optimizer]) -> list[Tensor]:
@@ -37,43 +42,69 @@ def as_numbers(tensor: Tensor) -> Tensor:
     return tensor.detach().float().nan_to_num(0, 0, 0)
 
 
+def restorers_of(value: Any) -> Iterator[Callable[[], object]]:
+    """Functions that give `value` back its present items and attributes, but not what they hold."""
+    if isinstance(value, dict | set | list | deque):
+        items = dict(value) if isinstance(value, dict) else list(value)
+        yield value.clear
+        yield partial(value.update if isinstance(value, dict | set) else value.extend, items)
+    elif isinstance(value, np.ndarray):
+        if value.flags.writeable:
+            yield partial(np.copyto, value, value.copy())
+    elif isinstance(value, np.random.Generator):
+        yield partial(setattr, value.bit_generator, "state", value.bit_generator.state)
+    elif isinstance(value, np.random.RandomState):
+        yield partial(value.set_state, value.get_state())
+    elif isinstance(value, random.Random):
+        yield partial(value.setstate, value.getstate())
+    elif isinstance(value, FunctionType):
+        for cell in filter(is_set, value.__closure__ or ()):
+            yield partial(setattr, cell, "cell_contents", cell.cell_contents)
+    elif not isinstance(value, OPAQUE):
+        yield from restorers_of(vars(value)) if hasattr(value, "__dict__") else ()
+        yield from restorers_of(value._buffers) if isinstance(value, nn.Module) else ()
+        for name, part in slots_of(value).items():
+            yield partial(object.__setattr__, value, name, part)
+
+
 class Snapshot:
     """The state of `module` and `optimizers` at one moment."""
 
     def __init__(self, module: nn.Module, optimizers: Sequence[Optimizer]) -> None:
         self.module, self.optimizers = module, optimizers
+        self.included: dict[str, Tensor] = {}
         self.saved = {name: tensor.detach().clone() for name, tensor in self.tensors().items()}
-        self.attributes = [
-            (table, dict(table))
-            for part in module.modules()
-            for table in (vars(part), part._buffers)
-        ]
-        # A loss that writes into these cannot be captured, which only a trial step reveals.
-        own = [value for name, value in vars(module).items() if not name.startswith("_")]
-        self.attributes += [(value, dict(value)) for value in own if isinstance(value, dict)]
-        self.sequences = [(v, v.copy()) for v in own if isinstance(v, list | np.ndarray)]
-        self.generators = [
-            (v.bit_generator, v.bit_generator.state) for v in own if isinstance(v, Generator)
-        ]
+        self.restorers = [restorer for part in module.modules() for restorer in restorers_of(part)]
+        self.known = {id(value): value for value in (*module.modules(), *self.tensors().values())}
+
+    def include(self, attributes: Mapping[str, Any]) -> None:
+        """Also keep all that is inside `attributes`.
+
+        Only what the loss reads is included. Other attributes may belong to threads of their own,
+        such as a log writer's, whose progress must not be undone.
+        """
+        for path, value, _ in walk(attributes, self.module):
+            if id(value) in self.known:
+                continue
+            self.known[id(value)] = value
+            if isinstance(value, Tensor):
+                self.included[path], self.saved[path] = value, value.detach().clone()
+            else:
+                self.restorers += restorers_of(value)
 
     def tensors(self) -> dict[str, Tensor]:
-        return tensors_of(self.module, self.optimizers)
+        return tensors_of(self.module, self.optimizers) | self.included
 
     def values(self) -> dict[str, Tensor]:
         return {name: as_numbers(tensor) for name, tensor in self.tensors().items()}
 
     @torch.no_grad()
     def restore(self) -> None:
-        """In place, since a graph holds the addresses."""
-        for table, saved in self.attributes:
-            table.clear()
-            table.update(saved)
-        for sequence, items in self.sequences:
-            sequence[:] = items
-        for generator, state in self.generators:
-            generator.state = state
+        """Tensors are restored in place, since a graph holds their addresses."""
+        for restorer in self.restorers:
+            restorer()
         for name, tensor in self.tensors().items():
-            # SGD and Adam start from zeros, so state that a trial created is as good as none.
+            # SGD and Adam start from zeros, so zeroing state that a trial created undoes it.
             tensor.copy_(self.saved[name]) if name in self.saved else tensor.zero_()
         for optimizer in self.optimizers:
             optimizer.zero_grad()

@@ -49,7 +49,7 @@ class Update:
 
     def average(self, share: float) -> None:
         if processes() > 1:
-            average([w.grad for own in self.weights for w in own if w.grad is not None], share)
+            average([w.grad for group in self.weights for w in group if w.grad is not None], share)
 
     def apply(self) -> None:
         """Step every optimiser that has gradients, and drop them."""

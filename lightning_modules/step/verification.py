@@ -1,9 +1,9 @@
 """Comparing an accelerated step with the eager one, within what the precision allows.
 
 No fixed tolerance fits every network: in bfloat16, compiling alone moves the gradients of a fresh
-ResNet-18 by a third. So a replay is first held closely to the same kernels run without a graph. If
-those are compiled, it is then held to the eager step, and the yardstick is what a rounding error in
-the weights does to that step.
+ResNet-18 by a third. So a replay must first agree closely with the same kernels run without a
+graph. If those are compiled, it is then compared with the eager step, and may differ by as much as
+a rounding error in the weights changes that step.
 """
 
 import math
@@ -12,9 +12,10 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from datamodules.batch import Batch
-from lightning_modules.step.graph import Terms
+from lightning_modules.step.graph import Terms, standard_copy
 from lightning_modules.step.state import Snapshot, as_numbers
 
 Step = Callable[[Batch], Terms]
@@ -32,15 +33,20 @@ def rounding_error(autocast: torch.dtype | None) -> float:
     return FINEST if autocast is None else torch.finfo(autocast).eps
 
 
-def another(batch: Batch) -> Batch:
-    """A valid batch of the same shapes with other content. The loader cannot be asked for one."""
+def perturbed_batch(batch: Batch) -> Batch:
+    """A valid batch of the same shapes and types, with other content.
+
+    Asking the loader for a second batch would change the run's draws.
+    """
+    unlabelled, unlabelled_indices = batch.unlabelled, batch.unlabelled_indices
     return replace(
         batch,
-        views=255 - batch.views,
+        views=batch.views.roll(1, -1).flip(1),
         labels=batch.labels.roll(1),
         indices=batch.indices.flip(0),
-        unlabelled=None if batch.unlabelled is None else 255 - batch.unlabelled,
-        mix=tuple(part.flip(0) for part in batch.mix),
+        unlabelled=None if unlabelled is None else unlabelled.roll(1, -1).flip(1),
+        unlabelled_indices=None if unlabelled_indices is None else unlabelled_indices.roll(1),
+        mix=tree_map(lambda part: part.flip(0), batch.mix),
     )
 
 
@@ -63,11 +69,11 @@ def changes(step: Step, batch: Batch, start: Snapshot, jitter: float = 0) -> dic
 def verify(
     replay: Step, reference: Step, batch: Batch, start: Snapshot, error: float, same_kernels: bool
 ) -> None:
-    """Raise `Mismatch` unless `replay` does what `reference` does, on `batch` and on another."""
+    """Raise `Mismatch` unless `replay` does what `reference` does, on two batches."""
     # The same kernels differ only as one run does from the next, by the order of their sums.
     jitter = 0 if same_kernels else error / 4
-    for trial in (batch, another(batch)):
-        expected, again = (changes(reference, trial, start, own) for own in (0, jitter))
+    for trial in map(standard_copy, (batch, perturbed_batch(batch))):
+        expected, again = (changes(reference, trial, start, amount) for amount in (0, jitter))
         actual = changes(replay, trial, start)
         if odd := sorted(actual.keys() ^ expected.keys()):
             raise Mismatch(f"only one of the replay and the eager step has {odd[0]}")
@@ -80,7 +86,7 @@ def verify(
                 raise Mismatch(f"the replay and the eager step differ in {name}")
 
 
-def verify_logits(fast: Tensor, eager: Tensor, error: float) -> None:
+def verify_outputs(fast: Tensor, eager: Tensor, error: float) -> None:
     """Errors add up over the layers, but stay far below what a wrong kernel gives."""
     if eager.isfinite().all() and not (fast - eager).norm() <= 16 * error * eager.norm():
-        raise Mismatch("the compiled and the eager network differ in their logits")
+        raise Mismatch("the compiled and the eager network differ in their outputs")

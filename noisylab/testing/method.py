@@ -49,6 +49,17 @@ class Interrupt(Callback):
             raise Interrupted
 
 
+class RequireEndOfWarmup(Callback):
+    """Runs that end within the warm-up would pass every check without trying the method."""
+
+    def on_fit_start(self, trainer: Trainer, method: Any) -> None:
+        if method.warmup_epochs >= (trainer.max_epochs or 0):
+            raise CheckFailed(
+                f"The warm-up of {method.warmup_epochs} epochs fills the check's "
+                f"{trainer.max_epochs}. Pass an override that shortens it."
+            )
+
+
 class Checks:
     def __init__(self, settings: Settings, folder: Path) -> None:
         self.folder = folder
@@ -70,14 +81,15 @@ class Checks:
             "noise": {"kind": "file", "path": str(folder / "given.json")},
             "model": {"name": "small_cnn"},
             "method": {method.noise_rate_option: NOISE_RATE} if method.noise_rate_option else {},
-            "augment": [] if method.frozen else ["crop"],
             "trainer": {"max_epochs": EPOCHS, "accelerator": "cpu", "precision": "32-true"},
             "wandb": {"mode": "disabled"},
         }
         self.settings = merged(usual, settings)
         options = method.Options(**resolve(self.settings).method.options)
-        if "augment" not in settings and method.mixing(options) is not None:
-            self.settings["augment"] = ["crop", "cutmix"]
+        frozen = method.frozen or self.settings["model"].get("frozen")
+        if "augment" not in settings and not method.frozen:
+            transforms, mixer = ([], "mixup") if frozen else (["crop"], "cutmix")
+            self.settings["augment"] = transforms + [mixer] * (method.mixing(options) is not None)
 
     def changed(self, name: str, changes: Settings) -> Settings:
         return merged(self.settings, nested(changes | {"output_dir": str(self.folder / name)}))
@@ -85,7 +97,7 @@ class Checks:
     def run(
         self, name: str, changes: Settings, callbacks: Sequence[Callback] = ()
     ) -> tuple[State, Any]:
-        result = train(self.changed(name, changes), callbacks)
+        result = train(self.changed(name, changes), [RequireEndOfWarmup(), *callbacks])
         return load_tensors(self.folder / name / CHECKPOINT)["state_dict"], result
 
     def graph(self) -> str | None:
@@ -128,10 +140,11 @@ class Checks:
         except subprocess.TimeoutExpired:
             return "Two ranks did not finish. Does only one of them call `predict` or a collective?"
         said = done.stderr.decode(errors="replace").splitlines()
-        differing = [line for line in said if line.startswith("The ranks differ")]
-        return (
-            "\n".join(differing[:1] or said[-15:] or ["A rank died."]) if done.returncode else None
-        )
+        if not done.returncode:
+            return None
+        # When one rank fails, the other stops because it has lost its peer, which explains nothing.
+        causes = [line for line in said if line.startswith("The ranks") and "died" not in line]
+        return "\n".join(causes[:1] or said[-15:] or ["A rank died."])
 
     def labels(self) -> str | None:
         scrambled, _ = self.run("scrambled", {"data.root": str(self.folder / "scrambled.npz")})

@@ -11,12 +11,17 @@ import torch
 import torch.distributed as dist
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.utilities import rank_zero_only
+from torch.nn.modules.batchnorm import _NormBase
 
+from lightning_modules.buffers import HOW_TO_MERGE
+from lightning_modules.networks import Classifier
 from lightning_modules.step.state import tensors_of
 from noisylab.config.loading import Settings
+from noisylab.errors import UserError
 from noisylab.run.training import train
 
 RANKS = 2
+AVERAGING = Classifier, _NormBase
 
 
 def first_difference(
@@ -32,6 +37,14 @@ def first_difference(
     return None
 
 
+def averaged_without_rule(method: Any) -> list[str]:
+    """The buffers of networks and of normalisation layers are known to be running averages."""
+    known = tuple(
+        f"{name}." for name, part in method.named_modules() if isinstance(part, AVERAGING)
+    )
+    return sorted(n for n in method.loop.buffers.averaged_without_rule if not n.startswith(known))
+
+
 class SameOnEveryRank(Callback):
     def on_train_epoch_start(self, trainer: Trainer, method: LightningModule) -> None:
         everyone: list[Any] = [None] * trainer.world_size
@@ -39,6 +52,11 @@ class SameOnEveryRank(Callback):
         for other in everyone[1:]:
             if name := first_difference(everyone[0], other):
                 sys.exit(f"The ranks differ in {name} after {trainer.current_epoch} epoch(s).")
+        if averaged := averaged_without_rule(method):
+            sys.exit(
+                f"The ranks differ in what they write to the buffer {averaged[0]}, so it was "
+                f"averaged. {HOW_TO_MERGE}"
+            )
 
     def on_train_end(self, trainer: Trainer, method: LightningModule) -> None:
         self.on_train_epoch_start(trainer, method)
@@ -50,7 +68,10 @@ def work(rank: int, port: int, settings: Settings) -> None:
     os.environ.update({name: str(value) for name, value in launcher.items()}, GROUP_RANK="0")
     rank_zero_only.rank = rank  # type: ignore[attr-defined]
     torch.set_num_threads(1)
-    train(settings, [SameOnEveryRank()])
+    try:
+        train(settings, [SameOnEveryRank()])
+    except UserError as error:
+        sys.exit(f"The ranks stop. {str(error).splitlines()[0]}")
 
 
 if __name__ == "__main__":

@@ -58,6 +58,14 @@ def test_unlabelled_samples_restart_after_a_short_batch():
     assert [batch.unlabelled.shape[1] for batch in batches] == [10, 10, 5, 10, 10]
 
 
+def test_unlabelled_samples_come_with_their_indices():
+    for rank in (0, 1):
+        walk = Pass(0, np.arange(50), np.arange(50, 75), ("plain",))
+        for batch in loader(walk, 10, rank, world=2):
+            assert torch.equal(batch.unlabelled[0], STORE.images[batch.unlabelled_indices])
+            assert batch.unlabelled_indices.min() >= 50
+
+
 def test_views_and_epochs_are_drawn_afresh():
     walk = Pass(views=("train", "train", "plain"))
     batch, later = next(iter(loader(walk, 64))), next(iter(loader(walk, 64, epoch=1)))

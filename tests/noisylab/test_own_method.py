@@ -1,7 +1,9 @@
 """A researcher's own code, written with Lightning's habits, from outside the package."""
 
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -124,6 +126,79 @@ class ChangesAPart(Plain):
         return {"loss": self.criterion(self.network(batch.images), batch.labels)}
 
 
+@dataclass(slots=True)
+class Slotted:
+    weight: float = 1
+
+
+class ChangesInsideAnObject(Plain):
+    """The weight is 1 whenever a pass starts, so only a look at every step can see it change."""
+
+    def setup(self, stage):
+        self.state = SimpleNamespace(weight=1)
+
+    def on_train_batch_start(self, batch, index):
+        self.state.weight = 1 / (1 + index)
+
+    def loss(self, batch):
+        return {"loss": self.state.weight * super().loss(batch)["loss"]}
+
+
+class ChangesInsideSlots(ChangesInsideAnObject):
+    def setup(self, stage):
+        self.state = Slotted()
+
+
+class ChangesInsideAModule(ChangesInsideAnObject):
+    def setup(self, stage):
+        self.state = nn.Module()
+
+
+class ChangesInsideAClosure(Plain):
+    def setup(self, stage):
+        self.state = state = {}
+        self.weighted = lambda loss: state["weight"] * loss
+
+    def on_train_batch_start(self, batch, index):
+        self.state["weight"] = 1 / (1 + index)
+
+    def loss(self, batch):
+        return {"loss": self.weighted(super().loss(batch)["loss"])}
+
+
+class ChangesAHostTensor(Plain):
+    def on_train_start(self):
+        self.weights = torch.ones(2)
+
+    def on_train_batch_start(self, batch, index):
+        self.weights[0] = 1 / (1 + index)
+
+    def loss(self, batch):
+        return {"loss": self.weights[0] * super().loss(batch)["loss"]}
+
+
+class ChangesALayerWithinAPass(Plain):
+    def on_train_batch_start(self, batch, index):
+        self.network.body[1].momentum = 0.5 / (1 + index)
+
+
+class CountsInsideAnObject(Plain):
+    def setup(self, stage):
+        self.state = SimpleNamespace(steps=[Slotted()])
+
+    def loss(self, batch):
+        self.state.steps[0].weight += 1
+        return {"loss": super().loss(batch)["loss"] / self.state.steps[0].weight}
+
+
+class KeepsATensorInsideAnObject(Plain):
+    def on_train_start(self):
+        self.state = SimpleNamespace(steps=torch.zeros((), device=self.device))
+
+    def loss(self, batch):
+        return {"loss": super().loss(batch)["loss"] / self.state.steps.add_(1).clone()}
+
+
 class Rebinds(Plain):
     def setup(self, stage):
         self.register_buffer("mean", torch.zeros(()))
@@ -173,8 +248,20 @@ class Hooks(Plain):
         ),
         (
             ChangesAPart,
-            f"eager (criterion.label_smoothing {KEEPS_CHANGING})",
+            f"eager (self.criterion.label_smoothing {KEEPS_CHANGING})",
         ),
+        (ChangesInsideAnObject, f"eager (self.state.weight {KEEPS_CHANGING})"),
+        (ChangesInsideSlots, f"eager (self.state.weight {KEEPS_CHANGING})"),
+        (ChangesInsideAModule, f"eager (self.state.weight {KEEPS_CHANGING})"),
+        (ChangesInsideAClosure, f"eager (self.weighted.state['weight'] {KEEPS_CHANGING})"),
+        (ChangesAHostTensor, f"eager (self.weights {KEEPS_CHANGING})"),
+        (ChangesALayerWithinAPass, f"eager (self.networks.0.body.1.momentum {KEEPS_CHANGING})"),
+        (
+            CountsInsideAnObject,
+            "eager (the loss changes self.state.steps[0].weight, which is not a tensor written "
+            "in place)",
+        ),
+        (KeepsATensorInsideAnObject, "compiled, in a CUDA graph"),
         (Rebinds, "eager (the loss changes mean, which is not a tensor written in place)"),
         (Logs, "eager (the loss uses self.log)"),
         (
@@ -196,7 +283,9 @@ def test_the_fast_path_is_never_silently_different(method, step):
     torch.testing.assert_close(state_of("run"), state_of("eager"), rtol=0, atol=0)
     assert rows_of("run/metrics.csv") == rows_of("eager/metrics.csv")
     saved = [torch.load(f"{f}/checkpoints/last.ckpt")["optimizer_states"] for f in ("run", "eager")]
-    torch.testing.assert_close(*([own["state"] for own in side] for side in saved), rtol=0, atol=0)
+    torch.testing.assert_close(
+        *([state["state"] for state in side] for side in saved), rtol=0, atol=0
+    )
 
 
 def test_every_group_keeps_its_own_rate():

@@ -18,13 +18,15 @@ from helpers import (
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.plugins import MixedPrecision
 
+from datamodules.batch import Batch
 from datamodules.module import NoisyDataModule
 from lightning_modules import loop
 from lightning_modules.methods.dividemix import DivideMix
 from lightning_modules.registry import METHODS
-from lightning_modules.step import graph
+from lightning_modules.step import engine, graph
 from lightning_modules.step.engine import Engine
 from lightning_modules.step.update import Update
+from lightning_modules.step.verification import perturbed_batch
 from noisylab.errors import UserError
 from noisylab.testing.stand_in_gpu import stand_in_gpu
 
@@ -84,6 +86,41 @@ def test_compiles_whole_and_only_once(method, programs, monkeypatch):
     torch.testing.assert_close(
         state_of("compiled"), state_of("eager"), rtol=1e-3, atol=1e-3, equal_nan=True
     )
+
+
+@pytest.mark.parametrize(
+    ("method", "losses"), [(name, 1 + (name in ("dividemix", "sieve"))) for name in METHODS]
+)
+def test_capture_and_verification_share_one_compiled_loss(method, losses, monkeypatch):
+    """With real Dynamo. The graph reruns the step on its fixed batch, as a CPU captures nothing."""
+    torch.compiler.reset()
+    compiled = []
+
+    def backend(graph, inputs):
+        compiled.append(torch.is_grad_enabled())
+        return graph.forward
+
+    def capture(work, device):
+        names, values = work()
+        return lambda: values.copy_(work()[1]), (names, values)
+
+    compiler = partial(torch.compile, backend=backend, fullgraph=True, dynamic=False)
+    monkeypatch.setattr(loop, "Engine", lambda *given, graphs: Engine(*given[:-1], compiler, True))
+    monkeypatch.setattr(graph, "capture", capture)
+    # A guard takes tensors in host memory for constants, and here the weights are such tensors.
+    monkeypatch.setattr(engine, "Guard", lambda *_: Mock(changed=lambda thorough: None))
+    step = run(*method_settings(method))["hardware"]["step"]
+    assert step == "compiled, in a CUDA graph"
+    assert sum(compiled) == losses
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_the_perturbed_batch_keeps_the_range_of_pixels_and_of_features(dtype):
+    views, rows = torch.arange(48).view(2, 4, 1, 1, 6).to(dtype), torch.arange(4)
+    batch = Batch(views, rows, rows, views, unlabelled_indices=rows)
+    for old, new in zip(*map(graph.tensors_in, (batch, perturbed_batch(batch))), strict=True):
+        assert not torch.equal(old, new)
+        assert torch.equal(old.flatten().sort().values, new.flatten().sort().values)
 
 
 @pytest.mark.parametrize("method", VARIED)
@@ -239,7 +276,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_costs_a_rung_and_leaves_no_trace(fault, precision, caplog):
+def test_a_fault_costs_an_execution_mode_and_leaves_no_trace(fault, precision, caplog):
     patched, expected = FAULTS[fault]
     short = *method_settings("standard"), *ON_GPU, "trainer.max_epochs=2"
     short += (f"trainer.precision={precision}", "data.subset=100")
