@@ -47,7 +47,10 @@ def taking_turns(path: Path, patience: float) -> Iterator[None]:
     def beat() -> None:
         while not released.wait(HEARTBEAT_SECONDS):
             with suppress(OSError):
-                heartbeat_file.write_text(str(time.time_ns()))
+                # It is overwritten in place, since an emptied file would read as no heartbeat.
+                heartbeat_file.touch()
+                with heartbeat_file.open("r+b") as file:
+                    file.write(time.time_ns().to_bytes(8))
 
     try:
         if acquire_unless_stalled(lock, heartbeat_file, patience):
