@@ -29,7 +29,7 @@ from noisylab.run.signals import Stopped, stopping_on_signals
 
 STAGE_SECONDS = 510  # This leaves a stopped run time to save within nine minutes.
 TARGETS = "On an H100 the targets are 5.4 s for a DivideMix epoch and 0.85 s for a standard one."
-SHORT_RUNS = "trainer.max_epochs=3", "data.subset=512", "data.test_subset=128"
+SHORT_RUNS = "trainer.max_epochs=3", "data.subset=256", "data.test_subset=128"
 
 
 def state_of(job: Job, folder: Path) -> str:

@@ -19,6 +19,7 @@ import typer
 from benchmarks import augmentation
 from benchmarks.common import (
     NOISYLAB,
+    STAND_IN,
     header,
     line,
     module_command,
@@ -37,6 +38,8 @@ HALF_SPLIT = module_command("benchmarks.half_split")
 
 def train(scratch, *overrides, command=NOISYLAB, env=None):
     folder = Path(tempfile.mkdtemp(dir=scratch))
+    if STAND_IN in os.environ:  # Its times mean nothing, and a large network takes minutes on it.
+        overrides = *overrides, "model.name=small_cnn"
     timing = timed(*command, "train", f"output_dir={folder}", *overrides, env=env)
     return timing, json.loads((folder / "result.json").read_text())
 
