@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-import torch
 import typer
 from cleanlab.filter import find_label_issues
 from cleanlab.rank import get_label_quality_scores
@@ -16,8 +15,8 @@ from benchmarks.common import header, line
 from noisylab.audit import audit
 from noisylab.config.loading import load
 from noisylab.output.console import console
-from noisylab.run.features.frozen import Frozen
-from noisylab.run.training import load_run
+from noisylab.run.features.stage import FeatureStage
+from noisylab.run.resolution import load_run
 
 FILTERS = ("prune_by_noise_rate", "confident_learning", "predicted_neq_given")
 WRONG = "noise.include_true_class=false noise.rate="
@@ -68,7 +67,7 @@ def cleanlab_scores(features, given, wrong):
 
 def compare(settings, seed):
     config, data = load_run(load("probe.yaml", [*settings, f"noise.seed={seed}"]), auditing=True)
-    train = Frozen(config, data, torch.device("cpu")).features.train
+    train = FeatureStage.extracted(config, data).features.train
     features, given = train.images[:, 0, :, 0], train.labels
     wrong = given != (given if data.true_labels is None else data.true_labels)
     table = audit(features, given).sort_index()

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-import torch
 import typer
 from PIL import Image
 from sklearn.metrics import f1_score, roc_auc_score
@@ -22,8 +21,8 @@ from datamodules.sources import arrays, digits, folder, mnist
 from noisylab.audit.command import run_audit
 from noisylab.config.loading import load
 from noisylab.output.console import console
-from noisylab.run.features.frozen import Frozen
-from noisylab.run.training import load_run
+from noisylab.run.features.stage import FeatureStage
+from noisylab.run.resolution import load_run
 
 CIFAR_FLOWERS = ("orchid", "poppy", "rose", "sunflower", "tulip")
 
@@ -52,7 +51,7 @@ def datalab(path, kind, key, values):
     from cleanlab import Datalab
 
     settings = load("probe.yaml", ["data.name=folder", f"data.root={path}"])
-    train = Frozen(*load_run(settings, auditing=True), torch.device("cpu")).features.train
+    train = FeatureStage.extracted(*load_run(settings, auditing=True)).features.train
     for value in values:
         lab = Datalab({"label": train.labels}, label_name="label", verbosity=0)
         lab.find_issues(features=train.images[:, 0, :, 0], issue_types={kind: {key: value}})

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from datamodules.discovery.columns import WITH_ZERO_FRACTION
-from datamodules.discovery.names import composed
+from datamodules.discovery.names import normalize_nfc
 from datamodules.errors import DataError
 
 READINGS = {
@@ -38,12 +38,12 @@ def meanings(classes: Sequence[str]) -> dict[str, dict[str | int | None, int]]:
 
 def readings_of(labels: Sequence[str], classes: Sequence[str]) -> dict[str, np.ndarray]:
     """For each reading, every label's class, or -1 where it has none under that reading."""
-    distinct, inverse = np.unique([composed(label) for label in labels], return_inverse=True)
+    distinct, inverse = np.unique([normalize_nfc(label) for label in labels], return_inverse=True)
     return {
         reading: np.array(
-            [own.get(label, own.get(number_in(label), -1)) for label in distinct.tolist()]
+            [meaning.get(label, meaning.get(number_in(label), -1)) for label in distinct.tolist()]
         )[inverse]
-        for reading, own in meanings(classes).items()
+        for reading, meaning in meanings(classes).items()
     }
 
 
@@ -55,7 +55,7 @@ def classes_of(
     `places` says where each label stands, for messages.
     """
     readings = readings_of(labels, classes)
-    fitting = {reading: own for reading, own in readings.items() if own.min() >= 0}
+    fitting = {reading: numbers for reading, numbers in readings.items() if numbers.min() >= 0}
     if chosen := next((reading for reading in usual if reading in fitting), None):
         return chosen, fitting
     closest = max(usual, key=lambda reading: (readings[reading] >= 0).sum())
@@ -68,10 +68,3 @@ def classes_of(
         listed = ", ".join(classes[:12]) + ", .." * (len(classes) > 12)
         hint = f"There are {len(classes)} classes: {listed}."
     raise DataError(f"{places[odd]}: {labels[odd]!r} is not one of the {READINGS[closest]}. {hint}")
-
-
-def by_version_1(labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
-    """Stored runs took each label as a name if it was one, and else as a number."""
-    numbers = {str(place): place for place in range(len(classes))}
-    names = {name: place for place, name in enumerate(classes)}
-    return np.array([names.get(own, numbers.get(own.lstrip("0") or "0", -1)) for own in labels])

@@ -1,8 +1,10 @@
 """A data set as a source gives it: images and labels by split, before any noise."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +41,9 @@ class Split:
             paths: PackedPaths | None = images.paths
         else:
             paths = None if self.paths is None else self.paths.take(rows)
-        groups, copies = (None if own is None else own[rows] for own in (self.groups, self.copies))
+        groups, copies = (
+            None if numbers is None else numbers[rows] for numbers in (self.groups, self.copies)
+        )
         return Split(images, self.labels[rows], self.ids[rows], paths, groups, copies)
 
     def sample(self, size: int, generator: np.random.Generator) -> "Split":
@@ -59,6 +63,24 @@ class Split:
         sizes = len(members[0]) * ratio ** -np.linspace(0, 1, classes)
         kept = [rows[: max(1, int(size + 1e-6))] for rows, size in zip(members, sizes, strict=True)]
         return self.take(np.sort(np.concatenate(kept)))
+
+    @staticmethod
+    def joined(parts: Sequence["Split"]) -> "Split":
+        """Parts of one split as that split again, in the order of their ids."""
+
+        def stacked(field: str) -> Any:
+            values = [getattr(part, field) for part in parts]
+            return None if values[0] is None else np.concatenate(values)
+
+        first, paths = parts[0], None
+        if first.paths is not None:
+            paths = PackedPaths(path for part in parts for path in part.paths or ())
+        streamed = isinstance(first.images, ImageFiles)
+        images = replace(first.images, paths=paths) if streamed else stacked("images")  # type: ignore[type-var]
+        whole = Split(
+            images, stacked("labels"), stacked("ids"), paths, stacked("groups"), stacked("copies")
+        )
+        return whole.take(whole.ids.argsort())
 
     def identity(self) -> np.ndarray:
         """The pixels, or the paths of images that are not in memory."""
@@ -83,7 +105,7 @@ class Dataset:
     skipped: dict[str, str] = field(default_factory=dict)  # path or line: why it was left out
     ignored: dict[str, str] = field(default_factory=dict)  # files that are no part of the data
     stamp: str = ""  # changes when files that are not held in memory change
-    listed: list[Listed | None] | None = None  # by id, for an audit: each sample's row of its list
+    listed: list[Listed | None] | None = None  # by id: each sample's row of its list
     source_size: int = 0  # training samples in the source, before any subset is taken
 
     def __post_init__(self) -> None:

@@ -32,7 +32,7 @@ def held_out(split: Split, contents: Sequence[str], share: float, salt: str) -> 
 
     Labels count only in that every class keeps a sample.
     """
-    units = np.arange(len(split)) if (own := units_of(split)) is None else own
+    units = np.arange(len(split)) if (related := units_of(split)) is None else related
     members: dict[int, list[int]] = {}
     for row, unit in enumerate(units.tolist()):
         members.setdefault(unit, []).append(row)

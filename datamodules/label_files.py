@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from datamodules.class_numbers import READINGS, by_version_1, classes_of, number_in
+from datamodules.class_numbers import READINGS, classes_of, number_in
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError, first_few
 from datamodules.noise import Generator
@@ -48,7 +48,7 @@ def human(data: Dataset, generator: Generator, path: Path, variant: str) -> np.n
 
 
 def file(
-    data: Dataset, generator: Generator, path: Path, numbering: str | None = None, version: int = 2
+    data: Dataset, generator: Generator, path: Path, numbering: str | None = None
 ) -> np.ndarray:
     """A JSON list with a class for each training sample, or a table of `index` and `label`."""
     if not path.is_file():
@@ -56,10 +56,7 @@ def file(
     is_list = path.suffix.lower() == ".json"
     indices, labels, places = (from_list if is_list else from_table)(path, data.source_size)
     usual = [numbering] if numbering else ["from_0", "names"] if is_list else ["names", "from_0"]
-    if version == 1 and not is_list and (own := by_version_1(labels, data.classes)).min() >= 0:
-        chosen, readings = "names", {"names": own}
-    else:
-        chosen, readings = classes_of(labels, places, data.classes, usual)
+    chosen, readings = classes_of(labels, places, data.classes, usual)
 
     by_index = {reading: np.full(data.source_size, -1) for reading in readings}
     for reading, classes in readings.items():
@@ -70,7 +67,7 @@ def file(
         )
     if len(missing := data.train.ids[by_index[chosen][data.train.ids] < 0]):
         raise DataError(f"{path} has no label for {len(missing):,} samples, such as {missing[0]}.")
-    if numbering is None and version > 1:
+    if numbering is None:
         refuse_likelier_reading(path, data, chosen, by_index)
     return by_index[chosen][data.train.ids]
 
@@ -81,10 +78,11 @@ def refuse_likelier_reading(
     """Noisy labels still resemble the data's own, so a reading that does so far more is suspect."""
     train = data.train
     others = {
-        f"as {READINGS[r]} (noise.numbering={r})": own[train.ids] for r, own in by_index.items()
+        f"as {READINGS[r]} (noise.numbering={r})": labels[train.ids]
+        for r, labels in by_index.items()
     }
     if train.paths is not None and len(train) == data.source_size:
-        padded = [re.sub("[0-9]+", lambda found: found[0].zfill(20), own) for own in train.paths]
+        padded = [re.sub("[0-9]+", lambda found: found[0].zfill(20), path) for path in train.paths]
         how = "with the files in numeric order (an index counts paths in text order, 10 before 2)"
         others[how] = by_index[chosen][np.argsort(np.argsort(padded, kind="stable"))]
     ours, likelier = by_index[chosen][train.ids] == train.labels, []
@@ -115,7 +113,7 @@ def from_list(path: Path, size: int) -> tuple[np.ndarray, list[str], list[str]]:
 def from_table(path: Path, size: int) -> tuple[np.ndarray, list[str], list[str]]:
     rows = dict(read_table(path, ("index", "label")))
     numbers = [number_in(row["index"]) for row in rows.values()]
-    # Every index from 1 to the size can mean only one thing.
+    # Indices that run from 1 to the number of samples can only be counted from 1.
     first = int(set(numbers) == set(range(1, size + 1)))
     for (line, row), number in zip(rows.items(), numbers, strict=True):
         if number is None or not 0 <= number - first < size:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from datamodules.class_numbers import by_version_1, classes_of
+from datamodules.class_numbers import classes_of
 from datamodules.dataset import Dataset
 from datamodules.errors import DataError
 from datamodules.images import pixels_of
@@ -112,18 +112,15 @@ def matrix(
     map: Mapping[str, str] | None = None,
     rate: float | None = None,
     numbering: str | None = None,
-    version: int = 2,
 ) -> np.ndarray:
     """Draw from `matrix[true][given]`, or follow the class `map` with probability `rate`."""
     classes = len(data.classes)
     if map and rate is not None:
         transition = np.eye(classes)
         labels = [label for pair in map.items() for label in pair]
-        if version > 1 or (named := by_version_1(labels, data.classes)).min() < 0:
-            usual = [numbering] if numbering else ["names", "from_0"]
-            chosen, readings = classes_of(labels, ["noise.map"] * len(labels), data.classes, usual)
-            named = readings[chosen]
-        for row, column in named.reshape(-1, 2):
+        usual = [numbering] if numbering else ["names", "from_0"]
+        chosen, readings = classes_of(labels, ["noise.map"] * len(labels), data.classes, usual)
+        for row, column in readings[chosen].reshape(-1, 2):
             transition[row] = (1 - rate) * np.eye(classes)[row] + rate * np.eye(classes)[column]
     elif matrix is None or [len(row) for row in matrix] != [classes] * classes:
         raise DataError(f"noise.matrix needs {classes} rows of {classes} values, one per class.")

@@ -6,6 +6,7 @@ if TYPE_CHECKING:
     from noisylab.api import train
     from noisylab.testing.method import check_method
 
+__version__ = "0.3.0"
 __all__ = ["check_method", "train"]
 
 

@@ -34,7 +34,8 @@ def settings_of(
 ) -> Settings:
     base = extended(plain(config), Path()) if isinstance(config, Mapping) else load(config)
     layers = (
-        parse_overrides([own]) if isinstance(own, str) else nested(plain(own)) for own in overrides
+        parse_overrides([item]) if isinstance(item, str) else nested(plain(item))
+        for item in overrides
     )
     return merged(base, *layers)
 

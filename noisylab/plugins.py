@@ -25,9 +25,9 @@ def is_plugin(name: str) -> bool:
 
 def refuse_untrusted(names: Iterable[str], source: Path, trusted: bool) -> None:
     """A folder from someone else must not be able to run code just by being read."""
-    if not trusted and (own := [name for name in names if is_plugin(name)]):
+    if not trusted and (named := [name for name in names if is_plugin(name)]):
         raise UserError(
-            f"{source} names the code {own[0]}, which reading it would run. If you trust that "
+            f"{source} names the code {named[0]}, which reading it would run. If you trust that "
             "code, add --trust-code, or trust_code=True in Python."
         )
 
@@ -86,8 +86,8 @@ def load(name: str, registry: Mapping[str, str]) -> Any:
         import_file(Path(where).expanduser()) if where.endswith(".py") else import_module(where)
     )
     if not hasattr(module, attribute):
-        own = [key for key, v in vars(module).items() if inspect.getmodule(v) is module]
-        raise UserError(f"{where} defines no {attribute!r}. {did_you_mean(attribute, own)}")
+        defined = [key for key, v in vars(module).items() if inspect.getmodule(v) is module]
+        raise UserError(f"{where} defines no {attribute!r}. {did_you_mean(attribute, defined)}")
     return getattr(module, attribute)
 
 
@@ -134,10 +134,21 @@ def code_of(thing: Any) -> str:
     return repr([described(getattr(function, "__code__", None)) for function in functions])
 
 
-def fingerprint(thing: Any, framework: type = object) -> str:
-    """Changes with the code of `thing` and of its base classes, up to those of `framework`."""
+def family_of(thing: Any, framework: type = object) -> list[Any]:
+    """`thing` and its base classes, without those of `framework` and of the libraries."""
     family = thing.__mro__ if inspect.isclass(thing) else [thing]
-    own = [part for part in family if part not in framework.__mro__]
     libraries = ("torch", "pydantic", "timm", "pytorch_lightning", "typing", "abc")
-    code = [code_of(part) for part in own if part.__module__.partition(".")[0] not in libraries]
-    return hashlib.sha256("\n".join(code).encode()).hexdigest()[:16]
+    return [
+        member
+        for member in family
+        if member not in framework.__mro__ and member.__module__.partition(".")[0] not in libraries
+    ]
+
+
+def is_built_in(member: Any) -> bool:
+    packages = ("augment", "datamodules", "lightning_modules", "noisylab")
+    return member.__module__.partition(".")[0] in packages
+
+
+def fingerprint(family: Iterable[Any]) -> str:
+    return hashlib.sha256("\n".join(map(code_of, family)).encode()).hexdigest()[:16]

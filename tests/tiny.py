@@ -15,12 +15,3 @@ def create(channels, classes):
         *(nn.AdaptiveAvgPool2d(2), nn.Conv2d(4, 12, 3, 2, 1), nn.ReLU(), nn.Flatten()),
         nn.Linear(12, classes),
     )
-
-
-def smooth(channels, classes):
-    """On 8 px, its maps shrink to 2 × 2 and 1 × 1. With no ReLU, rounding flips no gradient."""
-    layers = []
-    for inputs, outputs in ((channels, 8), (8, 16), (16, 32), (32, 32)):
-        convolution = nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False)
-        layers += [convolution, nn.BatchNorm2d(outputs), nn.Softplus()]
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(32, classes))

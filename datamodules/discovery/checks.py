@@ -33,7 +33,7 @@ def unambiguous(listing: Listing, choices: Choices, to_train: bool) -> list[Entr
     trained = {entry.label for entry in listing.entries if entry.split == "train"}
     spellings: dict[str | int, Entry] = {}
     for label, entry in labels.items():
-        number = choices.version > 1 and WHOLE_NUMBER.fullmatch(label)
+        number = WHOLE_NUMBER.fullmatch(label)
         spelt = spellings.setdefault(int(label) if number else label.casefold(), entry)
         if spelt is not entry:
             how = "are the same number" if number else "differ only in case"

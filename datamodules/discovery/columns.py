@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from datamodules.discovery.listing import Choices
-from datamodules.discovery.names import VERSION_1_SPLITS, composed, split_named
+from datamodules.discovery.names import normalize_nfc, split_named
 from datamodules.errors import DataError
 from datamodules.tables import IsHeader, Table, plain_name
 
@@ -28,11 +28,9 @@ class Labels(NamedTuple):
 
 
 def header_test(choices: Choices) -> IsHeader:
-    if choices.version == 1:
-        return {"path", "label"}.issubset
     if (chosen := choices.path_column) is not None:
         return lambda names: plain_name(chosen) in names
-    # One cell alone is a title.
+    # A row with a single filled cell is a title, and not the header.
     return lambda names: sum(map(bool, names)) > 1 and any(map(PATH_HEADER.fullmatch, names))
 
 
@@ -58,13 +56,12 @@ def splits_of(table: Table, choices: Choices) -> tuple[int | None, list[str | No
     exact = table.find("split")
     if choices.split_column is not None:
         exact = named_column(table, choices.split_column, "data.split_column")
-    others = () if choices.version == 1 else map(table.find, SPLIT_HEADERS)
+    others = map(table.find, SPLIT_HEADERS)
     for number in [exact] if exact is not None else [n for n in others if n is not None]:
         cells = table.column(number)
         if plain_name(table.header[number]) == "isvalid":  # fastai's convention
             cells = ["val" if BINARY.get(cell.lower()) else "train" for cell in cells]
-        read = VERSION_1_SPLITS.get if choices.version == 1 else split_named
-        splits = [read(cell.casefold()) or read(cell) for cell in cells]
+        splits = [split_named(cell.casefold()) or split_named(cell) for cell in cells]
         unknown = [row for row, cell in enumerate(cells) if cell and splits[row] is None]
         if not unknown:
             return number, splits
@@ -79,7 +76,7 @@ def splits_of(table: Table, choices: Choices) -> tuple[int | None, list[str | No
 def group_column(table: Table, choices: Choices) -> int | None:
     if choices.group_column is not None:
         return named_column(table, choices.group_column, "data.group_column")
-    return table.find("group") if choices.version > 1 else None
+    return table.find("group")
 
 
 def one_hot_labels(table: Table, columns: list[int]) -> Labels:
@@ -106,10 +103,10 @@ def label_column(table: Table, free: list[int], choices: Choices) -> int | list[
     if len(binary) > 1 and set(named) <= set(binary):
         return binary
     candidates = named or free
-    # A column of class numbers beside one of their names is one reading, not two.
+    # Columns that determine each other, such as class numbers and names, give the same labels.
     pairs = set(zip(*map(table.column, candidates), strict=True))
     if len(candidates) < 2 or (
-        named and all(len(set(own)) == len(pairs) for own in zip(*pairs, strict=True))
+        named and all(len(set(column)) == len(pairs) for column in zip(*pairs, strict=True))
     ):
         return min(candidates, key=lambda n: table.rows[0][n].isdecimal(), default=None)
     names = " or in ".join(repr(table.header[n]) for n in candidates[:6])
@@ -126,17 +123,13 @@ def labels_of(table: Table, taken: set[int | None], choices: Choices) -> Labels 
     column = label_column(table, free, choices)
     if not isinstance(column, int):
         return one_hot_labels(table, column) if column else None
-    values = list(map(composed, table.column(column)))
+    values = list(map(normalize_nfc, table.column(column)))
     distinct = set(values) - {""}
-    if choices.version > 1:
-        if several := next(
-            (own for own in distinct if own.startswith(('{"choices"', "['", '["'))), None
-        ):
-            line = table.lines[values.index(several)]
-            raise DataError(
-                f"{table}, line {line}: {several} is a list, and an image has one label."
-            )
-        # Spreadsheets and pandas write a whole number as 1.0 once its column has had a gap.
-        if all(map(WITH_ZERO_FRACTION.fullmatch, distinct)):
-            values = [re.split("[.,]", value)[0] for value in values]
+    lists = (label for label in distinct if label.startswith(('{"choices"', "['", '["')))
+    if several := next(lists, None):
+        line = table.lines[values.index(several)]
+        raise DataError(f"{table}, line {line}: {several} is a list, and an image has one label.")
+    # Spreadsheets and pandas write a whole number as 1.0 once its column has had a gap.
+    if all(map(WITH_ZERO_FRACTION.fullmatch, distinct)):
+        values = [re.split("[.,]", value)[0] for value in values]
     return Labels(values, repr(table.header[column]), (column,))

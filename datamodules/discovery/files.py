@@ -12,7 +12,8 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".avif", ".ppm", ".pgm", ".jp2", ".heic", ".heif"),
 )
-# Any other file is opened to see whether it is an image. These come in their thousands beside them.
+# Other files are opened to see whether they are images. Annotation files come in thousands, so
+# these kinds are not.
 NEVER_IMAGES = (*TABLE_SUFFIXES, ".json", ".xml", ".xmp", ".yaml", ".npy", ".pt", ".html")
 NOT_AN_IMAGE = "it is not an image in a format that can be read"
 DEAD_LINK = "it is a link to a file that does not exist"
@@ -30,8 +31,8 @@ class Files:
     others: dict[str, str] = field(default_factory=dict)  # why each is left out
 
 
-def files_under(folder: Path, recursive: bool = True, sniff: bool = True) -> Files:
-    """With `sniff`, an image is also known by its content, whatever its name ends in."""
+def files_under(folder: Path, recursive: bool = True) -> Files:
+    """An image is also known by its content, whatever its name ends in."""
 
     def fail(error: OSError) -> None:
         raise DataError(f"{error.filename} cannot be listed: {error.strerror}.")
@@ -50,7 +51,7 @@ def files_under(folder: Path, recursive: bool = True, sniff: bool = True) -> Fil
             if is_clutter(name):
                 found.others[prefix + name] = "it is hidden"
             elif lower.endswith(IMAGE_SUFFIXES) or (
-                sniff and not lower.endswith(NEVER_IMAGES) and is_image(Path(directory, name))
+                not lower.endswith(NEVER_IMAGES) and is_image(Path(directory, name))
             ):
                 found.images.append(prefix + name)
             else:

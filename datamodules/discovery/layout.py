@@ -10,7 +10,7 @@ from datamodules.discovery.files import Files, files_under
 from datamodules.discovery.folders import AmbiguousFolders, from_folders
 from datamodules.discovery.listing import Choices, Listing
 from datamodules.discovery.lists import from_lists
-from datamodules.discovery.names import composed, split_named
+from datamodules.discovery.names import normalize_nfc, split_named
 from datamodules.errors import DataError
 from datamodules.tables import TABLE_SUFFIXES, read_tables
 
@@ -23,7 +23,7 @@ def list_images(root: Path, choices: Choices | None = None, to_train: bool = Tru
     """`to_train` asks that every class has a training image."""
     choices = choices or Choices()
     if root.is_dir():
-        files = files_under(root, sniff=choices.version > 1)
+        files = files_under(root)
         listing = read_folder(root, files, choices)
     elif not root.exists():
         raise DataError(f"{root} does not exist.")
@@ -38,7 +38,7 @@ def list_images(root: Path, choices: Choices | None = None, to_train: bool = Tru
         raise DataError(f"{root} is neither a folder nor a list ({', '.join(TABLE_SUFFIXES)}).")
     # Sorted, so that neither the order of rows nor the file system changes a result.
     entries = sorted(
-        unambiguous(listing, choices, to_train), key=lambda entry: composed(entry.path)
+        unambiguous(listing, choices, to_train), key=lambda entry: normalize_nfc(entry.path)
     )
     named = {entry.path for entry in entries} | {key.split(" (")[0] for key in listing.skipped}
     unused = dict.fromkeys(files.images, "it is in no list") | files.others
@@ -54,13 +54,13 @@ def files_beside(listing: Listing, table: Path) -> Files:
     """What shares a directory with a listed image. The list's own folder may hold anything."""
     found = Files()
     for directory in sorted({entry.path.rpartition("/")[0] for entry in listing.entries}):
-        own, prefix = (
+        inside, prefix = (
             files_under(listing.folder / directory, recursive=False),
             f"{directory}/" * bool(directory),
         )
-        found.images += [prefix + path for path in own.images]
+        found.images += [prefix + path for path in inside.images]
         found.others |= {
-            prefix + path: why for path, why in own.others.items() if prefix + path != table.name
+            prefix + path: why for path, why in inside.others.items() if prefix + path != table.name
         }
     return found
 
@@ -80,7 +80,9 @@ def lists_in(root: Path, files: Files, choices: Choices) -> dict[Path, str | Non
             and not any(word in name for word in NOT_LABELS)
         ):
             with suppress(DataError, OSError):
-                if not any(own.header for own in read_tables(root / path, header_test(choices))):
+                if not any(
+                    sheet.header for sheet in read_tables(root / path, header_test(choices))
+                ):
                     continue
             lists[root / path] = next(filter(None, [*splits[::-1], split_named(path.stem)]), None)
     return lists
@@ -105,9 +107,7 @@ def read_folder(root: Path, files: Files, choices: Choices) -> Listing:
     if not files.images:
         raise DataError(f"{root} has no images.")
     wants_list = choices.layout == "list" or any(getattr(choices, key) for key in LIST_KEYS)
-    wants_folders = (
-        choices.version == 1 or choices.class_level or choices.layout not in (None, "list")
-    )
+    wants_folders = choices.class_level or choices.layout not in (None, "list")
     if wants_list and wants_folders:
         raise DataError("Keys for class folders and keys for a list cannot both have an effect.")
     lists = {} if wants_folders else lists_in(root, files, choices)
@@ -140,9 +140,11 @@ def refuse_other_labels(folders: Listing, file: Path, split: str | None, choices
     by_folder, pairs = {entry.path: entry.label for entry in folders.entries}, set()
     with suppress(DataError):  # A table that is no label list says nothing against the folders.
         listed = from_lists(folders.folder, {file: split}, choices).entries
-        pairs = {(by_folder[own.path], own.label) for own in listed if own.path in by_folder}
+        pairs = {
+            (by_folder[entry.path], entry.label) for entry in listed if entry.path in by_folder
+        }
     renamed = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
-    # A list in the folders' own names is a correction of them, which is given by its own path.
+    # A list that uses the folders' names is a corrected copy, and is read only if it is the root.
     corrected = file.stem != "metadata" and {label for _, label in pairs} <= set(by_folder.values())
     if not (renamed or corrected):
         raise DataError(

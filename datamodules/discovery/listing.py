@@ -17,8 +17,6 @@ class Choices:
     split_column: str | None = None
     group_column: str | None = None
     image_folder: str | None = None
-    # A stored run of version 1 must be given the very files and labels that it began with.
-    version: int = 2
     # An audit reports the contradictions that would stop training.
     auditing: bool = False
 
@@ -57,4 +55,4 @@ class Listing:
     ignored: dict[str, str] = field(default_factory=dict)
 
 
-LAYOUT_KEYS = tuple(own.name for own in fields(Choices) if own.default is None)
+LAYOUT_KEYS = tuple(choice.name for choice in fields(Choices) if choice.default is None)

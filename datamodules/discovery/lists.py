@@ -27,16 +27,16 @@ def sheets_to_read(
             names = ", ".join(table.sheet or "none" for table in sheets)
             raise DataError(f"{file} has no sheet {choices.sheet!r} (data.sheet); it has {names}.")
     else:
-        chosen = sheets[:1] if choices.version == 1 else sheets
+        chosen = sheets
     if not (chosen := [table for table in chosen if table.header]):
         raise DataError(
             f"{file} needs a header row, such as path,label. If its column of files has another "
             "name, give that as data.path_column."
         )
     ignored |= {
-        str(own): "it is not a label list, or not the one chosen"
-        for own in sheets
-        if own not in chosen
+        str(sheet): "it is not a label list, or not the one chosen"
+        for sheet in sheets
+        if sheet not in chosen
     }
     if len(chosen) == 1:
         return [(chosen[0], None)]
@@ -69,9 +69,9 @@ def files_of(
 def read_list(table: Table, split: str | None, listing: Listing, choices: Choices) -> str | None:
     """Add a table's rows to `listing`, and say how it was read; or None if it has no labels."""
     start = choices.image_folder or table.file.parent.relative_to(listing.folder).as_posix()
-    finder = Finder(listing.folder, None if start == "." else start, exact=choices.version == 1)
+    finder = Finder(listing.folder, None if start == "." else start)
     split_column, given = splits_of(table, choices)
-    splits = [own or split or "train" for own in given]
+    splits = [named or split or "train" for named in given]
     column, files = files_of(table, finder, splits, choices)
     if (labels := labels_of(table, {split_column, *path_columns(table, choices)}, choices)) is None:
         return None
@@ -80,7 +80,7 @@ def read_list(table: Table, split: str | None, listing: Listing, choices: Choice
     if (group := group_column(table, choices)) in (*labels.columns, split_column):
         group = None
     rows = zip(table.lines, table.rows, files, labels.values, splits, strict=True)
-    for line, cells, paths, label, own_split in rows:
+    for line, cells, paths, label, row_split in rows:
         where, cell = f"{name}, line {line}", cells[column]
         if len(paths) > 1:
             raise DataError(
@@ -89,12 +89,12 @@ def read_list(table: Table, split: str | None, listing: Listing, choices: Choice
             )
         if paths and label:
             more = "" if group is None else cells[group], Listed(columns, cells)
-            listing.entries.append(Entry(paths[0], label, own_split, where, *more))
+            listing.entries.append(Entry(paths[0], label, row_split, where, *more))
         elif label:
             listing.skipped[f"{cell} ({where})"] = (
                 f"the file is missing (paths start from {listing.folder / start})"
             )
-        elif own_split == "train":
+        elif row_split == "train":
             listing.skipped[f"{[*paths, cell][0]} ({where})"] = "it has no label"
         else:
             listing.ignored[[*paths, cell][0]] = "it has no label"
@@ -108,10 +108,10 @@ def from_lists(folder: Path, lists: dict[Path, str | None], choices: Choices) ->
     """`lists` are files in or below `folder`, each with the split of its rows if it has one."""
     listing, readings = Listing(folder), []
     for file, split in lists.items():
-        for table, own_split in sheets_to_read(file, choices, listing.ignored):
-            if reading := read_list(table, own_split or split, listing, choices):
+        for table, sheet_split in sheets_to_read(file, choices, listing.ignored):
+            if reading := read_list(table, sheet_split or split, listing, choices):
                 readings.append(reading)
-            elif (own_split or split or "train") == "train":
+            elif (sheet_split or split or "train") == "train":
                 raise DataError(
                     f"{table} has no column of labels; it has {', '.join(table.header)}."
                 )

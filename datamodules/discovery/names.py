@@ -11,12 +11,11 @@ SPELLINGS = {
     "test": ("test", "testing", "tst"),
 }
 SPLITS = {spelling: split for split, spellings in SPELLINGS.items() for spelling in spellings}
-VERSION_1_SPLITS = {name: SPLITS[name] for name in ("train", "val", "valid", "validation", "test")}
 FILLER = re.compile(r"(data|set|images?|imgs?)+$")
 WHOLE_NUMBER = re.compile(r"[-+]?[0-9]+")
 
 
-def composed(name: str) -> str:
+def normalize_nfc(name: str) -> str:
     """macOS stores é as e and an accent; most other systems as one character."""
     return unicodedata.normalize("NFC", name)
 
@@ -29,8 +28,8 @@ def split_named(name: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
-def in_class_order(labels: Iterable[str], version: int = 2) -> list[str]:
+def in_class_order(labels: Iterable[str]) -> list[str]:
     """Numbers by value, so that the class named 10 is the class numbered 10. Else by text."""
     names = sorted(set(labels))
-    numeric = version > 1 and all(map(WHOLE_NUMBER.fullmatch, names))
+    numeric = all(map(WHOLE_NUMBER.fullmatch, names))
     return sorted(names, key=int) if numeric else names

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from datamodules.discovery.files import IMAGE_SUFFIXES, files_under
-from datamodules.discovery.names import composed, split_named
+from datamodules.discovery.names import normalize_nfc, split_named
 from datamodules.errors import DataError
 
 # Label Studio serves local files by a query, and puts a random prefix before an upload's name.
@@ -19,15 +19,15 @@ UNTIDY = re.compile(r"\\|//|(^|/)\.(/|$)|/$")
 
 def key_of(name: str) -> str:
     """A file's name without an image's extension, as any file system would match it."""
-    name = composed(name).casefold()
+    name = normalize_nfc(name).casefold()
     return name.rpartition(".")[0] if name.endswith(IMAGE_SUFFIXES) else name
 
 
 class Finder:
     """Paths start from `folder`, or from `image_folder` inside it. It gives them from `folder`."""
 
-    def __init__(self, folder: Path, image_folder: str | None = None, exact: bool = False) -> None:
-        self.folder, self.exact = folder, exact
+    def __init__(self, folder: Path, image_folder: str | None = None) -> None:
+        self.folder = folder
         self.prefix = "" if image_folder is None else f"{Path(image_folder).as_posix()}/"
         if not (folder / self.prefix).is_dir():
             raise DataError(f"data.image_folder: {folder / self.prefix} is not a folder.")
@@ -47,12 +47,16 @@ class Finder:
 
     def spellings(self, name: str, among: list[str]) -> list[str]:
         """Those of `among` that `name` stands for: in another Unicode form or case, or bare."""
-        name = composed(name)
-        same = [own for own in among if composed(own) == name]
-        if same or self.exact:
+        name = normalize_nfc(name)
+        same = [spelling for spelling in among if normalize_nfc(spelling) == name]
+        if same:
             return same
         bare = not name.lower().endswith(IMAGE_SUFFIXES)
-        return [own for own in among if bare or composed(own).casefold() == name.casefold()]
+        return [
+            spelling
+            for spelling in among
+            if bare or normalize_nfc(spelling).casefold() == name.casefold()
+        ]
 
     def direct(self, path: str) -> list[str]:
         directory, _, name = path.rpartition("/")
@@ -62,7 +66,7 @@ class Finder:
         if directory.strip("/") and not self.names_in(directory):
             directory = next(iter(self.direct(directory)), directory)
         found = self.spellings(name, self.keys_in(directory).get(key_of(name), []))
-        return [Path(directory, own).as_posix() for own in found]
+        return [Path(directory, spelling).as_posix() for spelling in found]
 
     @cached_property
     def everywhere(self) -> dict[str, list[str]]:
@@ -73,21 +77,21 @@ class Finder:
 
     def search(self, path: str) -> list[str]:
         """The files of that name anywhere below, whose folders agree best with those in `path`."""
-        *folders, name = composed(path).casefold().split("/")
+        *folders, name = normalize_nfc(path).casefold().split("/")
 
         def shared(candidate: str) -> int:
             pairs = zip(
-                folders[::-1], composed(candidate).casefold().split("/")[-2::-1], strict=False
+                folders[::-1], normalize_nfc(candidate).casefold().split("/")[-2::-1], strict=False
             )
             return next((n for n, (a, b) in enumerate([*pairs, (0, 1)]) if a != b))
 
         named = self.everywhere.get(key_of(name), [])
-        names = self.spellings(path.rpartition("/")[2], [own.rpartition("/")[2] for own in named])
-        depths = {own: shared(own) for own in named if own.rpartition("/")[2] in names}
+        names = self.spellings(path.rpartition("/")[2], [file.rpartition("/")[2] for file in named])
+        depths = {file: shared(file) for file in named if file.rpartition("/")[2] in names}
         # A relative path must be matched whole: cat/1.jpg is not dog/1.jpg.
         least = 0 if ELSEWHERE.match(path) else len(folders)
         best = max(depths.values(), default=0)
-        return [own for own, depth in depths.items() if depth == best >= least]
+        return [file for file, depth in depths.items() if depth == best >= least]
 
     def find(self, cells: list[str], splits: list[str]) -> list[list[str]]:
         """For each cell, the files that it may mean. `splits` tell apart files of one name."""
@@ -95,8 +99,8 @@ class Finder:
         found = [
             self.direct(p if p.startswith("/") else self.prefix + p) if p else [] for p in paths
         ]
-        # Where most files are as listed, a missing one is missing, and no namesake stands in.
-        if self.exact or 2 * sum(map(bool, found)) >= len(found):
+        # If most paths lead to a file, the others are missing, and are not sought by name.
+        if 2 * sum(map(bool, found)) >= len(found):
             return found
         for row, path in enumerate(paths):
             if not found[row] and path:
@@ -104,6 +108,8 @@ class Finder:
             if not found[row] and (served := LABEL_STUDIO.fullmatch(path)):
                 found[row] = self.search("/" + unquote(served[1] or served[2]))
             if len(found[row]) > 1:
-                own = [p for p in found[row] if splits[row] in map(split_named, p.split("/")[:-1])]
-                found[row] = own or found[row]
+                in_split = [
+                    p for p in found[row] if splits[row] in map(split_named, p.split("/")[:-1])
+                ]
+                found[row] = in_split or found[row]
         return found

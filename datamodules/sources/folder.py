@@ -33,33 +33,40 @@ def load(
     choices = choices or Choices()
     listing = list_images(root, choices)
     stats = drop_missing(listing)
-    folder, entries, skipped = listing.folder, listing.entries, listing.skipped
-    total = len(entries) + len(skipped)
-    check_skipped(skipped, total, max_skipped)
-    classes = in_class_order((entry.label for entry in entries), choices.version)
+    check_skipped(listing.skipped, len(listing.entries) + len(listing.skipped), max_skipped)
+    classes = in_class_order(entry.label for entry in listing.entries)
     if len(classes) < 2:
-        lost = first_few([f"{where}: {why}" for where, why in skipped.items()])
+        lost = first_few([f"{where}: {why}" for where, why in listing.skipped.items()])
         raise DataError(f"Training needs at least two classes; {root} has {classes}.{lost}")
-
     if not choices.auditing:
         refuse_copies(listing, stats[:, 0].tolist())
-    stamp, paths = fingerprint(stats), PackedPaths(entry.path for entry in entries)
-    decoding = Decoding(fit, 16 if choices.version == 1 else bits_of(folder, paths))
+    decoding = Decoding(fit, bits_of(listing.folder, [entry.path for entry in listing.entries]))
+    return from_listing(listing, stats, classes, side, decoding, max_skipped, resident_gib)
+
+
+def from_listing(
+    listing: Listing,
+    stats: np.ndarray,
+    classes: list[str],
+    side: int,
+    decoding: Decoding,
+    max_skipped: float,
+    resident_gib: float,
+) -> Dataset:
+    """`stats` are the sizes and times that `drop_missing` gives."""
+    entries, skipped = listing.entries, listing.skipped
+    total, stamp = len(entries) + len(skipped), fingerprint(stats)
     numbers = {label: number for number, label in enumerate(classes)}
-    files = ImageFiles(folder, paths, (side, side), decoding)
+    paths = PackedPaths(entry.path for entry in entries)
+    files = ImageFiles(listing.folder, paths, (side, side), decoding)
     whole = Split.of(files, np.array([numbers[entry.label] for entry in entries]))
     if any(entry.group for entry in entries):
-        # An image with no group is one of its own.
+        # An image with no group forms a group by itself.
         groups = [entry.group or f"\0{row}" for row, entry in enumerate(entries)]
         whole = replace(whole, groups=np.unique(groups, return_inverse=True)[1])
     usable = np.ones(len(entries), bool)
     if np.prod(files.shape) <= resident_gib * 2**30:
         pixels, failures = decoded(files)
-        if choices.version == 1:
-            heic = (
-                row for row, path in enumerate(paths) if path.lower().endswith((".heic", ".heif"))
-            )
-            failures |= dict.fromkeys(heic, "this run began before HEIC could be read")
         # The pixels identify the data from here on, so copying the folder changes nothing.
         whole, stamp = replace(whole, images=pixels), ""
         usable[list(failures)] = False
@@ -71,8 +78,9 @@ def load(
         whole.take(np.flatnonzero(usable & (names == name))) for name in ("train", "test", "val")
     )
     if not train:
-        raise DataError(f"{root} has no readable training image.")
+        raise DataError(f"{listing.folder} has no readable training image.")
     depth = f"; {decoding.bits}-bit values in 16-bit files" if decoding.bits < 16 else ""
+    listed = [entry.listed for entry in entries]
     return Dataset(
         classes,
         train,
@@ -80,12 +88,12 @@ def load(
         val or None,
         origin="your own images",
         layout=listing.layout + depth,
-        folder=folder,
+        folder=listing.folder,
         decoding=decoding,
         skipped=skipped,
         ignored=listing.ignored,
         stamp=stamp,
-        listed=[entry.listed for entry in entries] if choices.auditing else None,
+        listed=listed if any(listed) else None,
     )
 
 
@@ -94,22 +102,22 @@ def drop_missing(listing: Listing) -> np.ndarray:
     entries, listing.entries, stats = listing.entries, [], []
     for entry in entries:
         try:
-            own = os.stat(os.path.join(listing.folder, entry.path))  # noqa: PTH116, PTH118
+            status = os.stat(os.path.join(listing.folder, entry.path))  # noqa: PTH116, PTH118
         except OSError as error:
             missing = isinstance(error, FileNotFoundError)
             listing.skipped[entry.path] = DEAD_LINK if missing else str(error.strerror)
             continue
-        if stat.S_ISREG(own.st_mode):
+        if stat.S_ISREG(status.st_mode):
             listing.entries.append(entry)
-            stats.append((own.st_size, own.st_mtime_ns))
+            stats.append((status.st_size, status.st_mtime_ns))
         else:
             listing.skipped[entry.path] = "it is not a file"
     return np.array(stats)
 
 
-def bits_of(folder: Path, paths: PackedPaths) -> int:
+def bits_of(folder: Path, paths: list[str]) -> int:
     """One scale for the set: a scale for each image would erase how bright it is."""
-    if not (candidates := may_be_deep(folder, list(paths))):
+    if not (candidates := may_be_deep(folder, paths)):
         return 16
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
 
@@ -117,7 +125,7 @@ def bits_of(folder: Path, paths: PackedPaths) -> int:
             return [bytes([bits]) for bits in pool.map(bits_used, (candidates[n] for n in rows))]
 
         found = cached("bits", [stamp_of(str(path.absolute())) for path in candidates], scan)
-        return max(own[0] for own in found if own) or 16
+        return max(bits[0] for bits in found if bits) or 16
 
 
 def decoded(files: ImageFiles) -> tuple[np.ndarray, dict[int, str]]:
@@ -126,7 +134,9 @@ def decoded(files: ImageFiles) -> tuple[np.ndarray, dict[int, str]]:
     def decode_some(rows: np.ndarray) -> list[bytes | None]:
         block, failed = files.read(rows, torch.get_num_threads())
         failures.update(failed)
-        return [None if n in failed else own.tobytes() for n, own in zip(rows, block, strict=True)]
+        return [
+            None if n in failed else image.tobytes() for n, image in zip(rows, block, strict=True)
+        ]
 
     contents = file_contents(files.folder, list(files.paths))
     for row, value in enumerate(

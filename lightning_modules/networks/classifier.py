@@ -29,7 +29,7 @@ class Classifier(nn.Module):
         # Apple GPUs compute wrong BatchNorm gradients in channels-last order (pytorch issue
         # 175189), so `_apply` undoes this when the network moves to one.
         self.memory_format = torch.channels_last
-        self.body = body.to(memory_format=self.memory_format)  # type: ignore[call-overload]
+        self.body = body.to(memory_format=self.memory_format)
         self.register_buffer("mean", 255 * torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(std).view(-1, 1, 1))
         self.input_size, self.interpolation = input_size, interpolation
@@ -83,6 +83,8 @@ class FeatureClassifier(Classifier):
     It centres `features`, those of the training set, and scales them to a mean variance of one.
     One learning rate then suits the features of any network.
     """
+
+    body: nn.Linear
 
     def __init__(self, features: Tensor, classes: int) -> None:
         super().__init__(nn.Linear(features.shape[1], classes), [0.0], [1.0])

@@ -88,8 +88,9 @@ class SmallMapConv(nn.Module):
         outputs = outputs.view(len(maps), *self.output_size, len(weight))
         if self.bias is not None:
             outputs = outputs + self.bias.to(outputs.dtype)
-        if self.output_size == (1, 1):
-            # Permuted strides would differ from the gradient's, which slows BatchNorm sevenfold.
+        if self.output_size == (1, 1) and outputs.dtype != torch.float32:
+            # Permuted strides differ from the gradient's, which slows BatchNorm's backward pass
+            # fourfold. Float32 keeps them, so that it rounds as an untuned network does.
             return outputs.view(len(maps), -1, 1, 1)
         return outputs.permute(0, 3, 1, 2)
 

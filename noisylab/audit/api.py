@@ -21,8 +21,10 @@ from noisylab.audit.probing import judge_features
 from noisylab.audit.summary import summary_of
 from noisylab.config.loading import Settings, merged, nested
 from noisylab.config.resolving import resolve
+from noisylab.data.preparation import Prepared
 from noisylab.errors import UserError
 from noisylab.output.console import ToConsole, logging_to, quieten_libraries
+from noisylab.run.features.stage import FeatureStage
 
 
 def numbered(values: ArrayLike, name: str, count: int) -> tuple[np.ndarray, pd.Index]:
@@ -49,13 +51,16 @@ def audit_features(
     numbers, names = numbered(labels, "labels", len(features))
     if len(names) < 2:
         raise UserError("An audit needs at least two classes.")
-    own = None if groups is None else numbered(groups, "groups", len(features))[0]
-    split = Split(features[:, None, :, None], numbers, np.arange(len(numbers)), groups=own)
+    group_numbers = None if groups is None else numbered(groups, "groups", len(features))[0]
+    split = Split(
+        features[:, None, :, None], numbers, np.arange(len(numbers)), groups=group_numbers
+    )
     dataset, contents = Dataset(list(map(str, names)), split), contents_of(split, None)
     copies = Copies(contents, exact_links(contents))
     quieten_libraries()
     config = resolve(merged(probe_settings(), nested({"data.name": "arrays"}), settings))
-    return Findings(dataset, judge_features(config, dataset, dataset, copies)[0], copies), names
+    stage = FeatureStage(config, Prepared(dataset, None, (), {}), features=dataset)
+    return Findings(dataset, judge_features(stage, copies)[0], copies), names
 
 
 def audit(

@@ -4,11 +4,14 @@ from pathlib import Path
 
 from noisylab.config.loading import SHIPPED, Settings, flattened, merged, nested, read_config
 
-DATA_KEYS = ("data.", "noise.", "version")
+DATA_KEYS = ("data.", "noise.")
 # These follow the network that judges, not the one that a run trained.
 OF_THE_NETWORK = ("data.size", "data.mean", "data.std", "data.batch_size")
+# An audit of a run judges that run's samples, so no other key for the data can have an effect.
+FOR_A_RUN = (*OF_THE_NETWORK, *(f"data.{key}" for key in ("root", "fit", "resident_gib")))
+FOR_A_RUN += "data.workers", "data.max_skipped", "noise.path"
 # All other overrides belong to the training: with fine-tuning, to that and not to the probe.
-SHARED_KEYS = ("data.", "noise.", "model.", "seed", "accelerate", "trainer.accelerator", "version")
+SHARED_KEYS = ("data.", "noise.", "model.", "seed", "accelerate", "trainer.accelerator")
 
 
 def only(settings: Settings, prefixes: tuple[str, ...], but: tuple[str, ...] = ()) -> Settings:
@@ -17,8 +20,8 @@ def only(settings: Settings, prefixes: tuple[str, ...], but: tuple[str, ...] = (
 
 
 def probe_settings() -> Settings:
-    own = {"name": "audit", "wandb.mode": "disabled"}
-    return merged(read_config(SHIPPED / "probe.yaml"), nested(own))
+    quiet = {"name": "audit", "wandb.mode": "disabled"}
+    return merged(read_config(SHIPPED / "probe.yaml"), nested(quiet))
 
 
 def data_at(path: Path) -> Settings:

@@ -7,7 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.copies.groups import Pictures
-from noisylab.audit.choices import SHARED_KEYS, data_at, data_of_run, only, probe_settings
+from noisylab.audit.choices import (
+    DATA_KEYS,
+    FOR_A_RUN,
+    SHARED_KEYS,
+    data_at,
+    data_of_run,
+    only,
+    probe_settings,
+)
 from noisylab.audit.findings import Findings
 from noisylab.audit.finetune import classes_by, finetune
 from noisylab.audit.probing import judge_features
@@ -16,31 +24,36 @@ from noisylab.audit.review import write_review
 from noisylab.audit.reviewed import marks_in
 from noisylab.audit.summary import show, summary_of
 from noisylab.audit.trained import judge_by_run
-from noisylab.config.loading import Settings, merged
+from noisylab.config.loading import Settings, flattened, merged
 from noisylab.config.recipe import folder_hash, result_keys
-from noisylab.config.resolving import method_class, validated
+from noisylab.config.resolving import resolve, validated
 from noisylab.config.schema import Config
+from noisylab.data.description import describe
+from noisylab.data.preparation import Prepared
+from noisylab.data.stored import manifest_for, restore
 from noisylab.errors import UserError
 from noisylab.models import TrainedModel
-from noisylab.output.files import write_csv, write_json
+from noisylab.output.console import quieten_libraries
+from noisylab.output.files import replace_file, write_csv, write_json
 from noisylab.output.formats import (
     FORMAT_VERSION,
     IDENTITY,
     ISSUES,
     MODEL,
-    RESULT,
+    PREVIOUS_MODEL,
     REVIEW,
     SKIPPED,
     SUMMARY,
 )
 from noisylab.plugins import refuse_untrusted
-from noisylab.run.assembly import deployable
 from noisylab.run.code import plugins_in
-from noisylab.run.data import Prepared, describe
 from noisylab.run.devices import device_of
-from noisylab.run.features.frozen import Frozen, rows_of
+from noisylab.run.features.stage import FeatureStage, feature_matrix
 from noisylab.run.folder import RunFolder, locked
-from noisylab.run.training import RUNS, load_run
+from noisylab.run.locating import RUNS
+from noisylab.run.resolution import load_run, resolved_on
+from noisylab.run.specification import Specification
+from noisylab.run.stored import StoredRun
 
 log = logging.getLogger(__name__)
 
@@ -53,18 +66,18 @@ def claim(folder: Path) -> None:
 
 
 def by_probe(config: Config, data: Prepared) -> tuple[Findings, TrainedModel]:
-    if not method_class(config.method.name).frozen:
+    if not config.model.frozen:
         raise UserError(
             "An audit judges by the probe. Add --method finetune to train a method too."
         )
     describe(config, data)
-    frozen = Frozen(config, data, device_of(config))
-    dataset = frozen.data.dataset
+    stage = FeatureStage.extracted(config, data)
+    dataset, features = stage.data.dataset, stage.features.splits.values()
     pictures = Pictures(dataset, list(dataset.splits.values()))
-    copies = pictures.copies(np.vstack([rows_of(own) for own in frozen.features.splits.values()]))
+    copies = pictures.copies(np.vstack([feature_matrix(split) for split in features]))
     faults = faults_of(pictures.sketches())[pictures.numbers]
-    verdicts, head, means = judge_features(config, dataset, frozen.features, copies)
-    model = deployable(config, dataset, [frozen.with_head(head)])
+    verdicts, method, means = judge_features(stage, copies)
+    model = stage.model_of(method.deployed)
     model.means = means
     return Findings(dataset, verdicts, copies, faults, marks_in(config, dataset)), model
 
@@ -81,7 +94,12 @@ def by_run(run: RunFolder, config: Config, data: Prepared) -> Findings | None:
     return Findings(dataset, verdicts, pictures.copies(), faults, marks_in(config, dataset))
 
 
-def write_findings(findings: Findings, config: Config, data: Prepared, folder: Path) -> None:
+def write_audit(
+    findings: Findings, model: TrainedModel | None, config: Config, data: Prepared, folder: Path
+) -> None:
+    # The old model goes first, so that a stop at any moment never leaves it beside new findings.
+    if (folder / MODEL).exists():
+        replace_file(folder / MODEL, folder / PREVIOUS_MODEL)
     summary, table, dataset = summary_of(findings), findings.table(), findings.dataset
     details = {"judge": config.method.name, "model": config.model.name, **data.fingerprints}
     write_json(folder / SUMMARY, {"format_version": FORMAT_VERSION} | details | summary)
@@ -89,47 +107,65 @@ def write_findings(findings: Findings, config: Config, data: Prepared, folder: P
     write_csv(folder / ISSUES, list(table.columns), cells)
     write_csv(folder / SKIPPED, ("path", "reason"), (dataset.skipped | dataset.ignored).items())
     write_review(findings, summary, folder)
+    if model is not None:
+        model.save(folder / MODEL)
+        (folder / PREVIOUS_MODEL).unlink(missing_ok=True)
     show(findings, summary)
     log.info("Review the suspects in %s; all verdicts are in %s.", folder / REVIEW, ISSUES)
+
+
+def stored_run(specification: Specification, overrides: Settings) -> StoredRun:
+    """A finished run, to be read on one device from wherever its data now lies."""
+    if not specification.result():
+        raise UserError(f"The run in {specification.folder.path} has not finished.")
+    for key in flattened(only(overrides, DATA_KEYS, but=FOR_A_RUN)):
+        raise UserError(f"{key} has no effect: an audit of a run judges that run's samples.")
+    where = only(overrides, ("data.root", "noise.path", "trainer.accelerator"))
+    one_device = {"trainer": {"devices": 1, "num_nodes": None, "accelerator": "auto"}}
+    return StoredRun(specification, merged(specification.with_data_found(), one_device, where))
+
+
+def samples_of(run: StoredRun, overrides: Settings) -> tuple[Config, Prepared]:
+    """The probe's config, and all of the run's samples at the size that its network takes."""
+    network = only(run.settings, ("model.", "data.size")) if run.config.model.frozen else {}
+    config = resolve(merged(probe_settings(), data_of_run(run.settings), network, overrides))
+    manifest = run.manifest or manifest_for(run.config, run.data)
+    if manifest["decoding"] and config.data.fit:
+        manifest = merged(manifest, {"decoding": {"fit": config.data.fit}})
+    data = restore(config, manifest).with_nothing_held_out()
+    return resolved_on(config, data.dataset), data
 
 
 def run_audit(
     path: Path, overrides: Settings, with_finetuning: bool = False, trust_code: bool = False
 ) -> Findings:
+    quieten_libraries()
     wanted = validated(overrides)
     if not wanted.trainer.one_device:
         raise UserError(
             "An audit runs on one device. Train on several, then audit the run's folder."
         )
-    run, saved = RunFolder(path), RunFolder(path).settings()
-    if saved and not run.versioned(RESULT):
-        raise UserError(f"The run in {path} has not finished.")
-    refuse_untrusted(plugins_in(saved or {}), path, trust_code)
+    specification = Specification.read(RunFolder(path))
+    run = specification and stored_run(specification, overrides)
+    refuse_untrusted(plugins_in(run.settings if run else {}), path, trust_code)
     # By the path and not by the data, so that the page stays where it was when photos are added.
     identity = [str(path.resolve()), result_keys(overrides), with_finetuning]
-    usual = RUNS / f"audit-{path.resolve().stem}-{folder_hash(identity, FORMAT_VERSION)}"
-    folder = Path(wanted.output_dir or (path / "audit" if saved else usual)).expanduser()
+    usual = RUNS / f"audit-{path.resolve().stem}-{folder_hash(identity)}"
+    folder = Path(wanted.output_dir or (path / "audit" if run else usual)).expanduser()
     claim(folder)
 
-    source = data_at(path)
-    if saved:
-        saved = run.with_data_found(saved)
-        where = only(overrides, ("data.root", "noise.path", "trainer.accelerator"))
-        config, data = load_run(
-            merged(saved, {"trainer": {"devices": 1, "accelerator": "auto"}}, where), run
-        )
-        run.check(config, data.fingerprints)
-        source = data_of_run(saved)
-        if method_class(config.method.name).frozen:
-            source = merged(source, only(saved, ("model.", "data.size")))
-        elif not with_finetuning:
-            with locked(folder):
-                if findings := by_run(run, config, data):
-                    write_findings(findings, config, data, folder)
-                    return findings
+    # A run on frozen features is judged afresh, which also covers the images that it held out.
+    if run and not (with_finetuning or run.config.model.frozen):
+        with locked(folder):
+            if findings := by_run(run.folder, run.config, run.data):
+                write_audit(findings, None, run.config, run.data, folder)
+                return findings
 
-    own = only(overrides, SHARED_KEYS) if with_finetuning else overrides
-    config, data = load_run(merged(probe_settings(), source, own), auditing=True)
+    for_probe = only(overrides, SHARED_KEYS) if with_finetuning else overrides
+    if run:
+        config, data = samples_of(run, for_probe)
+    else:
+        config, data = load_run(merged(probe_settings(), data_at(path), for_probe), auditing=True)
     with locked(folder):
         findings, model = by_probe(config, data)
         if with_finetuning:
@@ -138,6 +174,5 @@ def run_audit(
             model = finetune(config, data_read, model, opinion, overrides, folder)
             if (test := findings.dataset.test) is not None:
                 findings.predicted[findings.splits == "test"] = classes_by(model, test, config)
-        write_findings(findings, config, data, folder)
-        model.save(folder / MODEL)
+        write_audit(findings, model, config, data, folder)
     return findings

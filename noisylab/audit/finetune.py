@@ -8,23 +8,25 @@ import numpy as np
 from pytorch_lightning import Callback, Trainer
 from torch import Tensor, nn
 
-from datamodules.dataset import Split
+from datamodules.dataset import Split, fingerprint
 from lightning_modules.method import Batch, Method
 from noisylab.audit.choices import only
 from noisylab.audit.verdicts import Opinion
 from noisylab.config.loading import Settings, merged, nested
-from noisylab.config.recipe import folder_hash
+from noisylab.config.recipe import recipe
 from noisylab.config.resolving import resolve
 from noisylab.config.schema import AUTO_FLIP, Config
+from noisylab.data.preparation import Prepared
 from noisylab.models import TrainedModel, load_model
 from noisylab.models.outputs import outputs_for
-from noisylab.run.data import Prepared, summary_of
+from noisylab.models.weights import weights_fingerprint
 from noisylab.run.devices import device_of
-from noisylab.run.folder import RunFolder
-from noisylab.run.training import run, run_identity
+from noisylab.run.locating import new_folder, specifications_at
+from noisylab.run.resolution import Run, resolved_on
+from noisylab.run.training import finish
 
 IMAGES_SEEN = 200_000
-# Small steps: the head already fits, and large ones would undo the pretraining.
+# The learning rate is small, since the head already fits and large steps would undo pretraining.
 RECIPE = {
     "name": "finetune",
     "method.name": f"{__name__}:FineTune",
@@ -91,12 +93,22 @@ def finetune(
     # A label that is neither clearly right nor clearly wrong would teach a guess.
     train = train.take(np.flatnonzero(~((opinion.clean > 0.1) & (opinion.clean < 0.7))))
     dataset = replace(data.dataset, train=train, val=None)
-    data = replace(data, dataset=dataset, true_labels=None, given=(train.ids, train.labels))
-    shared = only(probe.settings(), ("data.", "noise.", "model.", "version"))
+    corrected = {"labels_fingerprint": fingerprint(train.ids, train.labels)}
+    data = Prepared(dataset, None, data.held_out, data.fingerprints | corrected)
+    shared = only(probe.settings(), ("data.", "noise.", "model."), but=("model.frozen",))
     length = {"trainer.max_epochs": min(5, max(2, IMAGES_SEEN // len(train)))}
-    settings = merged(shared, nested(RECIPE | length), overrides)
-    config = resolve(settings, summary_of(probe, dataset))
-    own = RunFolder(folder / f"finetune-{folder_hash(run_identity(config, data), config.version)}")
-    config.output_dir = own.path.as_posix()
-    run(config, data, own, [StartFrom(model)])
-    return load_model(own.path, trust_code=True)
+    config = resolved_on(resolve(merged(shared, nested(RECIPE | length), overrides)), dataset)
+    run = run_for(config, data, folder / "finetune")
+    config.output_dir = run.folder.path.as_posix()
+    finish(run, [StartFrom(model)])
+    return load_model(run.folder.path, trust_code=True)
+
+
+def run_for(config: Config, data: Prepared, prefix: Path) -> Run:
+    """An earlier audit's run on the same corrected labels goes on; otherwise a new one begins."""
+    wanted = data.fingerprints | {"weights_fingerprint": weights_fingerprint(config.model)}
+    for stored in specifications_at(prefix):
+        same_data = all(stored.record.get(key) == value for key, value in wanted.items())
+        if same_data and recipe(stored.settings) == recipe(config.settings()):
+            return Run(config, data, stored.folder, stored)
+    return Run(config, data, new_folder(prefix, config, data))

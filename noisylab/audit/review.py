@@ -13,7 +13,7 @@ from noisylab.audit.findings import Findings
 from noisylab.audit.pictures import pictures_of
 from noisylab.audit.reviewed import COLUMN
 from noisylab.audit.summary import sentences
-from noisylab.config.recipe import digest
+from noisylab.migrations.reviews import takeover_script
 from noisylab.output.files import write_text
 from noisylab.output.formats import REVIEW
 from noisylab.output.pages import render
@@ -158,12 +158,12 @@ def write_review(findings: Findings, summary: dict[str, Any], folder: Path) -> N
         "cards": cards,
         "typical": typical,
         "pictures": pictures_of(findings, sorted(shown)),
-        # Where the pages of version 1 stored their choices, by sample number.
-        "earlier": f"noisylab-review-{digest([root, keys, given, findings.classes])}",
     }
     small = [
         (findings.classes[own], findings.sizes[own], findings.classes[other])
         for own, other in meant.items()
     ]
     template = Path(__file__).with_name("page") / REVIEW
-    write_text(folder / REVIEW, render(template, data=data, said=sentences(summary), small=small))
+    takeover = takeover_script(root, keys, given, findings.classes)
+    page = render(template, data=data, said=sentences(summary), small=small, takeover=takeover)
+    write_text(folder / REVIEW, page)

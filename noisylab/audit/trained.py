@@ -4,14 +4,13 @@ import numpy as np
 import torch
 
 from datamodules.dataset import Split
-from datamodules.noise import transition_counts
 from datamodules.tables import read_table
-from lightning_modules.posterior import smoothed
-from noisylab.audit.verdicts import Opinion, Part, Verdicts
+from lightning_modules.posterior import posterior
+from noisylab.audit.verdicts import Opinion, Part, Verdicts, counted_transition
+from noisylab.data.preparation import Prepared
 from noisylab.models import load_model
 from noisylab.models.outputs import outputs_for
 from noisylab.output.formats import RESULT, SAMPLES, SKIPPED
-from noisylab.run.data import Prepared
 from noisylab.run.folder import RunFolder
 
 
@@ -47,8 +46,7 @@ def judge_by_run(
         return None
     (train, clean, suggested), dataset = verdict, data.dataset
     model = load_model(run.path, trust_code=True).to(device)
-    counts = transition_counts(suggested, train.labels, len(dataset.classes))
-    transition, parts = smoothed(torch.from_numpy(counts).float()), []
+    transition, parts = counted_transition(suggested, train.labels, len(dataset.classes)), []
     # A benchmark's test labels are not in question.
     splits = ({} if dataset.trusted else dataset.splits) | {"train": train}
     for name, split in splits.items():
@@ -58,12 +56,12 @@ def judge_by_run(
         if failures and split.paths is not None:
             skipped |= {split.paths[row]: reason for row, reason in failures.items()}
         read = np.delete(np.arange(len(split)), list(failures))
-        labels = torch.from_numpy(split.labels[read])
-        opinion = Opinion.of([(outputs[read, :-1], labels)], transition)
+        logits, labels = outputs[read, :-1], torch.from_numpy(split.labels[read])
+        opinion = Opinion.of([(posterior(logits.softmax(1), labels, transition), logits, labels)])
         if name == "train":
             opinion = opinion._replace(clean=clean[read], suggested=suggested[read])
         # The parts that the run held out belong to the user's training set.
-        own = "train" if name in data.held_out else name
-        parts.append(Part(own, split.take(read), opinion, outputs[read, -1].numpy()))
+        shown_as = "train" if name in data.held_out else name
+        parts.append(Part(shown_as, split.take(read), opinion, outputs[read, -1].numpy()))
     parts.sort(key=lambda part: part.name != "train")
     return Verdicts(parts, model.means.threshold if model.means else 0)

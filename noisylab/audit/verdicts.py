@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from datamodules.dataset import Split
-from lightning_modules.posterior import mass_on, posterior
+from datamodules.noise import transition_counts
+from lightning_modules.posterior import mass_on, smoothed
 
 
 class Opinion(NamedTuple):
@@ -20,15 +21,19 @@ class Opinion(NamedTuple):
     predicted: np.ndarray  # from the image alone
 
     @classmethod
-    def of(cls, blocks: Iterable[tuple[Tensor, Tensor]], transition: Tensor) -> "Opinion":
-        """From blocks of logits with their labels."""
+    def of(cls, blocks: Iterable[tuple[Tensor, Tensor, Tensor]]) -> "Opinion":
+        """From blocks of posteriors over the true class, with their logits and given labels."""
         parts = []
-        for logits, labels in blocks:
-            beliefs = posterior(logits.softmax(1), labels, transition)
+        for beliefs, logits, labels in blocks:
             others = logits.scatter(1, labels[:, None], -torch.inf)
-            best = (own.argmax(1) for own in (beliefs, others, logits))
+            best = (scores.argmax(1) for scores in (beliefs, others, logits))
             parts.append((mass_on(beliefs, labels), *best))
-        return cls(*(torch.cat(own).numpy() for own in zip(*parts, strict=True)))
+        return cls(*(torch.cat(column).numpy() for column in zip(*parts, strict=True)))
+
+
+def counted_transition(suggested: np.ndarray, given: np.ndarray, classes: int) -> Tensor:
+    """For a method that gives no transition matrix: its suggestions against the given labels."""
+    return smoothed(torch.from_numpy(transition_counts(suggested, given, classes)).float())
 
 
 class Part(NamedTuple):

@@ -7,6 +7,7 @@ from datamodules.discovery.listing import LAYOUT_KEYS
 from lightning_modules.registry import NETWORKS
 from noisylab import plugins
 from noisylab.config.data_presets import OWN_VALIDATION, preset_of
+from noisylab.config.frozen import FEATURE_MIXER
 from noisylab.config.schema import Config, noise_kind, parts
 from noisylab.errors import UserError
 
@@ -52,7 +53,7 @@ def is_asked_for(config: Config, key: str) -> bool:
         type(config.data).model_fields[key].default,
         OWN_VALIDATION,
     )
-    return config.version > 1 and not usual and bool(chosen.get(key))
+    return not usual and bool(chosen.get(key))
 
 
 def check_data(config: Config) -> None:
@@ -71,13 +72,15 @@ def check_data(config: Config) -> None:
         raise UserError("data.size needs a value: image files are brought to one size.")
 
 
-def check_model(config: Config) -> None:
+def check_model(config: Config, method: Any) -> None:
     model = config.model
+    if method.frozen and not model.frozen:
+        raise UserError(f"The {config.method.name} method needs model.frozen=true.")
     for key, network in NETWORK_KEYS.items():
         if getattr(model, key) is not None and model.name != network:
             raise UserError(f"model.{key} is a setting of {network}, not of {model.name}.")
-    own = model.name in NETWORKS and (model.name != "resnet18" or model.stem == "cifar")
-    if model.pretrained and (own or plugins.is_plugin(model.name)):
+    not_in_timm = model.name in NETWORKS and (model.name != "resnet18" or model.stem == "cifar")
+    if model.pretrained and (not_in_timm or plugins.is_plugin(model.name)):
         raise UserError(f"This {model.name} has no pretrained weights; name a timm model instead.")
     if model.options is not None and not plugins.is_plugin(model.name):
         raise UserError(f"model.options is for a network of your own code, not for {model.name}.")
@@ -92,6 +95,12 @@ def check_augment(config: Config, method: Any) -> None:
     mixers = [entry for entry, _ in entries if is_mixer(entry)]
     if mixers and method.mixing(method.Options(**config.method.options)) is None:
         raise UserError(f"The {name} method does not mix samples, so {mixers[0]} has no effect.")
+    for mixer in mixers if config.model.frozen else ():
+        if mixer != FEATURE_MIXER:
+            raise UserError(
+                f"{mixer} mixes pixels, and with model.frozen=true a batch holds features. "
+                f"Use {FEATURE_MIXER}, which mixes those."
+            )
 
 
 def is_mixer(name: str) -> bool:
@@ -106,7 +115,7 @@ def check_optimizer(config: Config) -> None:
         raise UserError("optimizer.nesterov is for SGD with momentum.")
     if optimizer.schedule == "linear" and isinstance(optimizer.drop_epoch, list):
         raise UserError("optimizer.schedule=linear starts to fall at one optimizer.drop_epoch.")
-    for key, schedules in SCHEDULE_KEYS.items() if config.version > 1 else ():
+    for key, schedules in SCHEDULE_KEYS.items():
         usual = type(optimizer).model_fields[key].default
         if getattr(optimizer, key) != usual and optimizer.schedule not in schedules:
             raise UserError(

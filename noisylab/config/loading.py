@@ -9,12 +9,13 @@ import yaml
 from datamodules.text import read_text
 from noisylab.config.yaml_text import from_yaml, is_text_key
 from noisylab.errors import UserError
+from noisylab.migrations.configs import upgraded_config_file
 
 Settings = dict[str, Any]
 PACKAGE = Path(__file__).parents[1]
 # A wheel holds the configs inside the package; a checkout, beside it.
 SHIPPED = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"
-PATH_KEYS = (("data", "root"), ("noise", "path"))
+PATH_KEYS = (("data", "root"), ("noise", "path"), ("model", "weights"))
 
 
 def locate(path: Path, beside: Path = Path()) -> Path:
@@ -71,17 +72,11 @@ def flattened(settings: Mapping[str, Any]) -> Settings:
 
 
 def with_paths(settings: Settings, change: Callable[[Path], Path]) -> Settings:
-    """The settings with `change` applied to each path of data that they hold."""
+    """The settings with `change` applied to each file path that they hold."""
     for section, key in PATH_KEYS:
-        if isinstance(settings.get(section), dict) and isinstance(
-            own := settings[section].get(key), str
-        ):
-            changed = change(Path(own).expanduser())
-            settings = (
-                settings
-                if changed == Path(own).expanduser()
-                else merged(settings, {section: {key: str(changed)}})
-            )
+        text = settings[section].get(key) if isinstance(settings.get(section), dict) else None
+        if isinstance(text, str) and (changed := change(path := Path(text).expanduser())) != path:
+            settings = merged(settings, {section: {key: str(changed)}})
     return settings
 
 
@@ -90,7 +85,7 @@ def found_from(folders: Sequence[Path], settings: Settings) -> Settings:
     return with_paths(
         settings,
         lambda path: next(
-            (own / path for own in (Path(), *folders) if (own / path).exists()), path
+            (start / path for start in (Path(), *folders) if (start / path).exists()), path
         ),
     )
 
@@ -99,15 +94,15 @@ def read_config(path: Path, beside: Path = Path(), chain: tuple[Path, ...] = ())
     file = locate(path, beside)
     if file.resolve() in chain:
         raise UserError(f"{file} extends itself.")
-    own = found_from([file.parent], merged({"name": file.stem}, nested(read_yaml(file))))
-    return extended(own, file.parent, (*chain, file.resolve()))
+    settings = merged({"name": file.stem}, upgraded_config_file(nested(read_yaml(file))))
+    return extended(found_from([file.parent], settings), file.parent, (*chain, file.resolve()))
 
 
 def extended(settings: Settings, beside: Path, chain: tuple[Path, ...] = ()) -> Settings:
     """`settings` on top of the config that their `extends` names, if any."""
-    own = nested(settings)
-    parent = own.pop("extends", None)
-    return merged(read_config(Path(str(parent)), beside, chain) if parent else {}, own)
+    sections = nested(settings)
+    parent = sections.pop("extends", None)
+    return merged(read_config(Path(str(parent)), beside, chain) if parent else {}, sections)
 
 
 def parse_overrides(overrides: Iterable[str]) -> Settings:

@@ -8,7 +8,6 @@ from augment.registry import MIXERS
 from lightning_modules.options import Entry, Problem, name_of
 from noisylab.config.data_presets import (
     HUMAN_LABELS,
-    ON_BLACK,
     OWN_VALIDATION,
     DataSummary,
     preset_of,
@@ -22,7 +21,7 @@ def data_choices(draft: Config) -> Settings:
     kind = "symmetric" if draft.noise.rate else "none"
     preset = preset_of(draft.data.name)
     chosen = {"noise.kind": kind} | preset.settings
-    if draft.version > 1 and preset.summary is None:
+    if preset.summary is None:
         chosen |= {
             "data.validation": OWN_VALIDATION,
             "data.fit": "squeeze" if preset.has_layout else None,
@@ -55,16 +54,13 @@ def model_choices(draft: Config, summary: DataSummary) -> Settings:
 
 
 def flips_resolved(config: Config, entries: list[Entry]) -> list[Entry]:
-    """`auto_flip` as a flip or as nothing. Version 1's configs flipped every kind of data."""
-    flip = ["flip"] * (config.data.mirror or config.version == 1)
+    """`auto_flip` as a flip or as nothing."""
+    flip = ["flip"] * config.data.mirror
     return [part for entry in entries for part in (flip if entry == AUTO_FLIP else [entry])]
 
 
 def problem_of(draft: Config, summary: DataSummary) -> Problem:
     data, preset = draft.data, preset_of(draft.data.name)
-    # Version 1's presets flipped all but numerals, which are the sets drawn on black.
-    numerals = ON_BLACK.items() <= preset.augmentation.items()
-    mirror = not numerals if draft.version == 1 else data.mirror
     return Problem(
         data=data.name,
         classes=summary.classes,
@@ -78,7 +74,7 @@ def problem_of(draft: Config, summary: DataSummary) -> Problem:
         pretrained=draft.model.pretrained,
         epochs=draft.trainer.max_epochs,
         augment=flips_resolved(draft, draft.augment),
-        crop_and_flip=["crop", "flip"] if mirror else ["crop"],
+        crop_and_flip=["crop", "flip"] if data.mirror else ["crop"],
     )
 
 

@@ -20,47 +20,72 @@ from noisylab.config.checks import (
     check_optimizer,
 )
 from noisylab.config.data_presets import NOT_YET_LOADED, DataSummary, preset_of
+from noisylab.config.frozen import frozen_presets
 from noisylab.config.loading import Settings, flattened, merged, nested
 from noisylab.config.schema import Config, Method, check_entries, noise_kind
 from noisylab.errors import UserError, did_you_mean
+from noisylab.migrations.configs import REMOVED_KEYS
+
+# A method's presets may choose the network, the image size and the length, and depend on them in
+# turn. They settle within this many rounds.
+PRESET_ROUNDS = 3
 
 
-def draft_of(settings: Settings) -> tuple[Config, Settings]:
+def with_common_presets(settings: Settings) -> tuple[Config, Settings]:
     """The config before its method has a say, and the presets so far. This imports no method."""
-    chosen = nested(presets.data_choices(validated(settings)))
-    chosen = merged(chosen, nested(presets.noise_choices(validated(merged(chosen, settings)))))
-    draft = validated(merged(chosen, settings))
+    common = nested(presets.data_choices(validated(settings)))
+    common = merged(common, nested(presets.noise_choices(validated(merged(common, settings)))))
+    draft = validated(merged(common, settings))
     draft._chosen = settings
+    return draft, common
+
+
+def draft_of(settings: Settings) -> Config:
+    draft, _ = with_common_presets(settings)
     check_noise(draft)
     check_data(draft)
-    return draft, chosen
+    return draft
 
 
 def resolve(settings: Settings, summary: DataSummary | None = None) -> Config:
     """`summary` describes loaded data; without it, presets that need one are provisional."""
-    draft, common = draft_of(settings)
+    draft_of(settings)  # Most mistakes are found here, before a method takes seconds to import.
+    config = with_presets(settings, summary)
+    method = method_class(config.method.name)
+    check_noise(config)
+    check_model(config, method)
+    check_augment(config, method)
+    check_optimizer(config)
+    return config
+
+
+def with_presets(settings: Settings, summary: DataSummary | None = None) -> Config:
+    """Every key with its value, but with no check that each one has an effect."""
+    draft, common = with_common_presets(settings)
     summary = summary or preset_of(draft.data.name).summary or NOT_YET_LOADED
     method = method_class(draft.method.name)
-    own: Settings = {}
-    # A method's presets may choose network, size and length, and depend on them in turn.
-    for _ in range(3):
-        model = nested(presets.model_choices(validated(merged(common, own, settings)), summary))
-        draft = validated(merged(common, own, {"model": model["model"]}, settings))
-        offered = method.presets(presets.problem_of(draft, summary))
-        own = nested({k: v.value if isinstance(v, Because) else v for k, v in offered.items()})
-    own = without_other_schedules(own, settings)
-    chosen = merged(common, model, own)
+    by_method: Settings = {}
+    for _ in range(PRESET_ROUNDS):
+        by_model = nested(presets.model_choices(draft, summary))
+        draft = validated(merged(common, by_method, {"model": by_model["model"]}, settings))
+        problem = presets.problem_of(draft, summary)
+        offered = {"model.frozen": method.frozen} | method.presets(problem)
+        values = {k: v.value if isinstance(v, Because) else v for k, v in offered.items()}
+        if flattened(settings).get("model.frozen", values["model.frozen"]):
+            values = frozen_presets(problem, values)
+        if by_method == (by_method := nested(values)):
+            break
+        draft = validated(merged(common, by_method, settings))
+    chosen = merged(common, by_model, without_other_schedules(by_method, settings))
     chosen = merged(chosen, nested(presets.schedule_choices(validated(merged(chosen, settings)))))
     config = validated(merged(chosen, settings))
     reasons = {key: preset.reason for key, preset in offered.items() if isinstance(preset, Because)}
     config._chosen = settings
     config._reasons = {key: why for key, why in reasons.items() if key not in flattened(settings)}
-    check_noise(config)
+    if config.noise.kind == "none" and config.noise.rate == 0:
+        config.noise.rate = None
     config.method = with_options(config, method)
     config.augment = presets.with_mixer(presets.flips_resolved(config, config.augment), method)
-    check_model(config)
-    check_augment(config, method)
-    check_optimizer(config)
     return config
 
 
@@ -141,7 +166,9 @@ def explained(error: ValidationError, section: list[str], keys: Collection[str])
     for problem in error.errors():
         path = [*section, *map(str, problem["loc"])]
         key = ".".join(path[:2])
-        if problem["type"] == "extra_forbidden":
+        if key in REMOVED_KEYS:
+            sentence = REMOVED_KEYS[key]
+        elif problem["type"] == "extra_forbidden":
             elsewhere = [other for other in keys if other.endswith(f".{path[-1]}")]
             hint = f"Did you mean {elsewhere[0]}?" if elsewhere else did_you_mean(key, keys)
             sentence = f"Unknown key {key}. {hint}"

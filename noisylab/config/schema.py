@@ -1,4 +1,7 @@
-"""Every key, its type and its range. `presets` replaces the defaults that depend on the run."""
+"""Every key, its type and its range. `presets` replaces the defaults that depend on the run.
+
+A stored run that lacks a key gets its default here, so a new key's default must change nothing.
+"""
 
 from collections.abc import Collection
 from typing import Annotated, Any, Literal
@@ -21,8 +24,8 @@ from augment.registry import AUGMENTATIONS, MIXERS
 from datamodules.registry import NOISES, SOURCES, NoiseKind
 from lightning_modules.options import Entry, Share
 from lightning_modules.registry import DEFAULT_METHOD, METHODS
+from noisylab.config.data_presets import DataSummary
 from noisylab.errors import did_you_mean
-from noisylab.output.formats import FORMAT_VERSION
 from noisylab.plugins import is_plugin
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -121,6 +124,8 @@ class Noise(Section):
 class Model(Section):
     name: str = "resnet18"
     pretrained: bool = False
+    weights: str | None = None
+    frozen: bool = False
     stem: Literal["imagenet", "cifar"] | None = None
     final_norm: bool | None = None
     input_size: Annotated[int, Field(ge=8, le=2048)] | None = None
@@ -198,7 +203,6 @@ class Study(Section):
 
 class Config(Section):
     name: str = "run"
-    version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
     output_dir: str | None = None
     seed: Seed = 0
     accelerate: bool = True
@@ -222,6 +226,7 @@ class Config(Section):
         return method
 
     _chosen: dict[str, Any] = PrivateAttr({})  # the settings that came from the user
+    _summary: DataSummary | None = PrivateAttr(None)  # of the data, once that is loaded
     # Why a preset has its value, by key, where the method says so.
     _reasons: dict[str, str] = PrivateAttr({})
 

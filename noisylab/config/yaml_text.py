@@ -8,8 +8,8 @@ import yaml
 
 # Whatever stands under these keys is text: a folder called 1.10, 1e3 or no keeps its name.
 TEXT_KEYS = {"name", "output_dir", "root", "path", "map", "extends", "variant", "image_folder"}
-TEXT_KEYS |= {"project", "entity", "group", "tags", "sheet"}
-TEXT_KEYS |= {"path_column", "label_column", "split_column"}
+TEXT_KEYS |= {"project", "entity", "group", "tags", "sheet", "weights"}
+TEXT_KEYS |= {"path_column", "label_column", "split_column", "group_column"}
 # Under these the keys are the user's own, whatever they are called.
 FREE_KEYS = {"options", "rows", "columns"}
 TAG = "tag:yaml.org,2002:"

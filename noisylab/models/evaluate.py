@@ -46,11 +46,11 @@ def labelled_files(
     classes, splits = sorted({entry.label for entry in listing.entries}), {}
     numbers = {name: number for number, name in enumerate(classes)}
     for name in {entry.split for entry in listing.entries}:
-        own = [entry for entry in listing.entries if entry.split == name]
+        entries = [entry for entry in listing.entries if entry.split == name]
         files = ImageFiles(
-            listing.folder, PackedPaths(e.path for e in own), model.size, model.decoding
+            listing.folder, PackedPaths(e.path for e in entries), model.size, model.decoding
         )
-        splits[name] = Split.of(files, np.array([numbers[entry.label] for entry in own]))
+        splits[name] = Split.of(files, np.array([numbers[entry.label] for entry in entries]))
     return classes, splits, listing.skipped
 
 

@@ -13,9 +13,9 @@ def check_gpus() -> None:
     oldest = divmod(min(map(int, built)), 10)
     # A weak card beside a good one, as for a display, is no reason to stop.
     number = max(range(torch.cuda.device_count()), key=torch.cuda.get_device_capability)
-    if (own := torch.cuda.get_device_capability(number)) < oldest:
+    if (card := torch.cuda.get_device_capability(number)) < oldest:
         raise UserError(
-            f"The {torch.cuda.get_device_name(number)} has compute capability {own[0]}.{own[1]}, "
+            f"The {torch.cuda.get_device_name(number)} has compute capability {card[0]}.{card[1]}, "
             f"and torch {torch.__version__} needs {oldest[0]}.{oldest[1]} or newer. Install a "
             "build of torch for an older CUDA, or use the CPU: trainer.accelerator=cpu, or "
             "CUDA_VISIBLE_DEVICES= for any command."

@@ -4,14 +4,17 @@ import inspect
 import logging
 from collections.abc import Sequence
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from torch import nn
+from torch.nn.modules.module import _IncompatibleKeys
 
 from lightning_modules.registry import NETWORKS
 from noisylab import plugins
 from noisylab.config.schema import Model
 from noisylab.errors import UserError, did_you_mean
+from noisylab.models.weights import load_weights
 
 log = logging.getLogger(__name__)
 WEIGHTS = "model.safetensors"
@@ -60,14 +63,52 @@ def cached_weights(name: str) -> dict[str, str]:
 
 
 def create_body(
-    model: Model, shape: Sequence[int], classes: int, download: bool = True
+    model: Model, shape: Sequence[int], classes: int, with_weights: bool = True
 ) -> nn.Module:
-    """A network for images of `shape` (channels, height, width); `download` allows its weights."""
+    """A network for images of `shape` (channels, height, width).
+
+    Without `with_weights` nothing is fetched or read, since the caller has weights to load.
+    """
     if plugins.is_plugin(model.name):
-        create = plugins.load(model.name, {})
-        return create(
-            shape[0], classes, **plugins.checked_options(create, model.options, "model", 2)
+        body = plugin_body(model, shape[0], classes, with_weights)
+    else:
+        body = named_body(model, shape, classes, download=with_weights and not model.weights)
+    if with_weights:
+        load_weights(body, model)
+    return body
+
+
+class NoWeights(dict[str, Any]):
+    """What a missing checkpoint holds: nothing, under any key."""
+
+    def __missing__(self, key: str) -> "NoWeights":
+        return self
+
+
+def plugin_body(model: Model, channels: int, classes: int, with_weights: bool) -> nn.Module:
+    create = plugins.load(model.name, {})
+    options = plugins.checked_options(create, model.options, "model", 2)
+    try:
+        return create(channels, classes, **options)
+    except FileNotFoundError as error:
+        missing = UserError(
+            f"{model.name} reads a file that is missing: {error}. Weights that are given as "
+            "model.weights are not needed again once the run has begun."
         )
+        if with_weights:
+            raise missing from error
+    # The caller is about to replace every weight, so the plug-in's own loading can be skipped.
+    with (
+        patch("torch.load", return_value=NoWeights()),
+        patch.object(nn.Module, "load_state_dict", return_value=_IncompatibleKeys([], [])),
+    ):
+        try:
+            return create(channels, classes, **options)
+        except Exception as error:  # It needs the file for something else, or reads it otherwise.
+            raise missing from error
+
+
+def named_body(model: Model, shape: Sequence[int], classes: int, download: bool) -> nn.Module:
     size = (model.input_size,) * 2 if model.input_size else tuple(shape[1:])
     if model.name in NETWORKS and not model.pretrained:
         create = plugins.load(model.name, NETWORKS)

@@ -60,11 +60,14 @@ def write_predictions(
     rows = (
         [
             paths[row],
-            own.label,
-            *(round(share, 6) for share in (own.probability, *own.probabilities.values())),
-            own.off_topic,
+            prediction.label,
+            *(
+                round(share, 6)
+                for share in (prediction.probability, *prediction.probabilities.values())
+            ),
+            prediction.off_topic,
         ]
-        for row, own in enumerate(model.predictions(scores))
+        for row, prediction in enumerate(model.predictions(scores))
         if row not in failures
     )
     if output is None:

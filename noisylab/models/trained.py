@@ -19,10 +19,10 @@ from datamodules.loaders import frame_for
 from lightning_modules.networks import Classifier
 from noisylab.config.schema import Model
 from noisylab.errors import UserError
-from noisylab.models.heads import head_of
+from noisylab.migrations.tensors import upgraded_model
 from noisylab.models.networks import create_body
 from noisylab.models.typicality import ClassMeans
-from noisylab.output.formats import CHECKPOINT, MODEL
+from noisylab.output.formats import CHECKPOINT, MODEL, PREVIOUS_MODEL
 from noisylab.output.tensors import load_tensors, save_tensors
 from noisylab.plugins import refuse_untrusted
 
@@ -78,12 +78,11 @@ class TrainedModel(nn.Module):
         return self.fitted(torch.tensor(pixels).permute(2, 0, 1)[None])
 
     def with_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits, and what the first network's last linear layer was given."""
-        seen: list[Tensor] = []
-        with head_of(self.networks[0]).register_forward_pre_hook(
-            lambda _, own: seen.append(own[0])
-        ):
-            return self(images), seen[-1].float().reshape(len(images), -1)
+        """The logits, and the first network's features."""
+        pixels = images * 255 if images.is_floating_point() else images
+        first, *others = self.networks
+        logits, features = first.logits_and_features(pixels)  # type: ignore[operator]
+        return torch.stack([logits, *(network(pixels) for network in others)]).mean(0), features
 
     def scores(self, images: Tensor) -> Tensor:
         """The logits, with each image's typicality in a last column: NaN if that is unknown."""
@@ -138,10 +137,15 @@ def stored_model(run: Path) -> tuple[Path, dict[str, Any]]:
     path = run / MODEL if run.is_dir() else run
     if not path.is_file() and (run / CHECKPOINT).is_file():
         path = run / CHECKPOINT
+    if not path.is_file() and (run / PREVIOUS_MODEL).is_file():
+        raise UserError(
+            f"The last audit in {run} was stopped before it saved a model, or made none. Run it "
+            f"again. The model of an earlier audit is kept as {run / PREVIOUS_MODEL}."
+        )
     if not path.is_file():
         raise UserError(f"{path} does not exist; a run has a model once an epoch is saved.")
     if "weights" in (saved := load_tensors(path)):
-        return path, saved
+        return path, upgraded_model(saved)
     if "model" not in saved:
         raise UserError(f"{path} holds no model. Resume the run, and its next epoch stores one.")
     log.warning("This model is a checkpoint's, after %d epoch(s).", saved["finished_epochs"])
@@ -160,16 +164,16 @@ def load_model(run: Path | str, trust_code: bool = False) -> TrainedModel:
     shape = (channels, *((window, window) if window else saved["size"]))
     networks = []
     for weights in saved["weights"]:
-        body = create_body(model, shape, len(saved["classes"]), download=False)
+        body = create_body(model, shape, len(saved["classes"]), with_weights=False)
         networks.append(
             Classifier(
                 body, [0.0] * channels, [1.0] * channels, model.input_size, model.interpolation
             )
         )
         networks[-1].load_state_dict(weights)
-    decoding = Decoding(**saved.get("decoding", {}))  # Version 1 had none, and cropped.
+    decoding = Decoding(**saved["decoding"])
     trained = TrainedModel(
         networks, model, saved["classes"], channels, saved["size"], window, decoding
     )
-    trained.means = ClassMeans(*saved["means"]) if saved.get("means") else None
+    trained.means = ClassMeans(*saved["means"]) if saved["means"] else None
     return trained.eval()

@@ -22,7 +22,9 @@ class ClassMeans(NamedTuple):
     def typicality(self, features: Tensor) -> Tensor:
         """The cosine with the nearest class's mean."""
         directions = self.directions.to(features).T
-        return torch.cat([(normalize(own) @ directions).amax(1) for own in features.split(BLOCK)])
+        return torch.cat(
+            [(normalize(block) @ directions).amax(1) for block in features.split(BLOCK)]
+        )
 
 
 def fit_class_means(features: Tensor, labels: Tensor, classes: int) -> tuple[ClassMeans, Tensor]:
@@ -35,10 +37,10 @@ def fit_class_means(features: Tensor, labels: Tensor, classes: int) -> tuple[Cla
             sums.index_add_(0, labels[rows], normalize(features[rows]) * kept[rows])
         for rows in blocks:
             unit = normalize(features[rows])
-            own = torch.cosine_similarity(unit, sums[labels[rows]] - unit * kept[rows])[:, None]
+            cosines = torch.cosine_similarity(unit, sums[labels[rows]] - unit * kept[rows])[:, None]
             if last:
-                own = (unit @ normalize(sums).T).scatter(1, labels[rows, None], own)
-            scores[rows] = own.amax(1)
+                cosines = (unit @ normalize(sums).T).scatter(1, labels[rows, None], cosines)
+            scores[rows] = cosines.amax(1)
         if not last:
             # Class by class, so that a varied class is not trimmed away.
             rank = ranks_within(labels, scores.argsort())

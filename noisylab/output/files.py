@@ -55,9 +55,9 @@ def replace_keeping_edits(partial: Path, path: Path) -> None:
         note.write_bytes(sha256(new).digest())
 
 
-def refuse_foreign(path: Path, kind: str, is_own: Callable[[bytes], bool]) -> None:
-    """Call it before the work, on a path that the user named. `is_own` is given its content."""
-    if path.is_dir() or (path.exists() and not (path.is_file() and is_own(path.read_bytes()))):
+def refuse_foreign(path: Path, kind: str, is_ours: Callable[[bytes], bool]) -> None:
+    """Call it before the work, on a path that the user named. `is_ours` is given its content."""
+    if path.is_dir() or (path.exists() and not (path.is_file() and is_ours(path.read_bytes()))):
         raise UserError(f"{path} exists and is not {kind} that noisylab wrote; name another file.")
 
 

@@ -5,12 +5,15 @@ from typing import Any
 
 from noisylab.errors import UserError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 IDENTITY, CONFIG, RESULT, METRICS = "run.json", "config.yaml", "result.json", "metrics.csv"
 LABELS, SAMPLES, SKIPPED, LOG = "labels.csv", "samples.csv", "skipped.csv", "train.log"
 CHECKPOINT, MODEL = "checkpoints/last.ckpt", "checkpoints/model.pt"
+MANIFEST, SEARCH = "manifest.json", "search.json"
 TRANSITION, LOSSES, HOLDOUT = "transition.csv", "losses.csv", "holdout.csv"
 BY_CLASS, CONFUSION = "classes.csv", "confusion.csv"
+# Where an audit keeps its earlier model until the new one is written.
+PREVIOUS_MODEL = "checkpoints/model.previous.pt"
 SUMMARY, ISSUES, REVIEW = "audit.json", "issues.csv", "review.html"
 # Of a grid: the cells that it was asked for, and in a cell's folder, why it failed.
 PLAN, FAILURE = "study.json", "failure.txt"

@@ -15,8 +15,8 @@ from noisylab.config.checks import is_mixer
 from noisylab.config.data_presets import preset_of
 from noisylab.config.resolving import method_class
 from noisylab.config.schema import Config, parts
+from noisylab.data.source import crop_size_of
 from noisylab.errors import UserError, did_you_mean
-from noisylab.run.data import crop_size_of
 
 
 def create_augmentation(config: Config, entry: Entry) -> Any:

@@ -15,6 +15,7 @@ from pytorch_lightning.plugins.io import CheckpointIO
 from lightning_modules.evaluation import selection_quality
 from lightning_modules.method import Method
 from noisylab.errors import UserError
+from noisylab.migrations.tensors import upgraded_checkpoint
 from noisylab.output.files import FileInUse, write_csv
 from noisylab.output.formats import CHECKPOINT, METRICS
 from noisylab.output.tensors import load_tensors, save_tensors
@@ -42,7 +43,7 @@ class Snapshots(CheckpointIO):
     ) -> None:
         if Path(path) == self.path:
             self.pending = path, copy.deepcopy(checkpoint)
-        else:  # A checkpoint callback of the user's own.
+        else:  # A checkpoint callback that the user added.
             save_tensors(Path(path), checkpoint)
 
     def flush(self) -> None:
@@ -53,7 +54,7 @@ class Snapshots(CheckpointIO):
     def load_checkpoint(
         self, path: Any, map_location: Any = None, weights_only: Any = None
     ) -> dict[str, Any]:
-        return load_tensors(path)
+        return upgraded_checkpoint(load_tensors(path))
 
     def remove_checkpoint(self, path: Any) -> None:
         Path(path).unlink(missing_ok=True)
@@ -139,7 +140,7 @@ class Recorder(Checkpoint):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.rows, self.seconds = state_dict["rows"], state_dict["seconds"]
-        self.stopped_early = state_dict.get("stopped_early", False)
+        self.stopped_early = state_dict["stopped_early"]
 
 
 def summary(rows: Sequence[Row]) -> dict[str, Any]:

@@ -18,11 +18,12 @@ from datamodules.noise import transition_counts
 from lightning_modules.options import Entry
 from noisylab.config.loading import Settings
 from noisylab.config.schema import Config, parts
+from noisylab.data.preparation import Prepared
+from noisylab.data.source import crop_size_of
 from noisylab.errors import UserError
 from noisylab.output.files import atomic, refuse_foreign
 from noisylab.run.augmentation import create_augmentation, method_views
-from noisylab.run.data import Prepared, crop_size_of
-from noisylab.run.training import load_run
+from noisylab.run.resolution import load_run
 
 log = logging.getLogger(__name__)
 SAMPLES = 10

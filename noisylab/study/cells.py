@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 
 from lightning_modules.registry import DEFAULT_METHOD
+from noisylab.config.data_presets import preset_of
 from noisylab.config.loading import SHIPPED, Settings, extended, locate, merged, read_yaml
 from noisylab.config.recipe import digest, result_keys, unseeded
 from noisylab.config.resolving import draft_of, method_class, resolve, validated
@@ -16,7 +17,11 @@ from noisylab.config.schema import Config
 from noisylab.errors import UserError, did_you_mean
 from noisylab.output.files import write_json
 from noisylab.output.formats import FORMAT_VERSION, PLAN
+from noisylab.plugins import is_plugin
+from noisylab.run.code import code_fingerprints, edited_code
+from noisylab.run.comparison import changed_settings, continued_config
 from noisylab.run.folder import RunFolder
+from noisylab.run.specification import Specification
 
 KEYS = ("extends", "base", "rows", "columns", "seeds", "published")
 
@@ -38,6 +43,25 @@ class Cell:
     @property
     def folder(self) -> RunFolder:
         return RunFolder(Path(self.settings["output_dir"]))
+
+
+def is_done(cell: Cell) -> bool:
+    """A worker deals with a folder whose settings or code differ, or that is damaged."""
+    try:
+        if not ((stored := Specification.read(cell.folder)) and stored.result()):
+            return False
+        if changed_settings(stored, cell.settings, lambda: None):
+            return False
+        return not edited_code(stored, code_fingerprints(continued_config(stored, cell.settings)))
+    except UserError:
+        return False
+
+
+def reads_own_files(cell: Cell) -> bool:
+    """These may have changed since the cell finished, which only its worker can tell."""
+    draft = cell.draft
+    is_users = preset_of(draft.data.name).summary is None or draft.noise.kind == "file"
+    return is_users or bool(draft.model.weights) or is_plugin(draft.model.name)
 
 
 def read_study(file: Path, chain: tuple[Path, ...] = ()) -> Settings:
@@ -94,11 +118,11 @@ def for_row(shared: Settings, study: Settings, row: str, overrides: Settings) ->
     chosen = shared.get("method")
     if not isinstance(chosen, dict) or chosen.keys() <= {"name"}:
         return shared
-    own = option_names(
+    of_row = option_names(
         study["base"], study["rows"][row], {} if shared is study["base"] else shared, overrides
     )
     others = set().union(*(option_names(study["base"], other) for other in study["rows"].values()))
-    return shared | {"method": {k: v for k, v in chosen.items() if k not in others - own}}
+    return shared | {"method": {k: v for k, v in chosen.items() if k not in others - of_row}}
 
 
 def write_plan(path: Path, folder: Path, cells: Sequence[Cell]) -> None:
@@ -171,7 +195,7 @@ def expand(
             settings = merged(
                 {"noise": {"seed": seed}}, base, study["rows"][row], across, chosen, place
             )
-            cells.append(cell := Cell(row, column, settings, draft_of(settings)[0]))
+            cells.append(cell := Cell(row, column, settings, draft_of(settings)))
             if not as_shipped:
                 check_augmentations(cell.config)
         except UserError as error:

@@ -17,8 +17,6 @@ from noisylab.study.statistics import (
 
 FIGURES = ("best", "last", "selected")
 LEADS, CLOSE = "leads", "close"
-# With a shorter run, presets move these too, and that is no further departure.
-FOLLOW_THE_LENGTH = ("optimizer.drop_epoch", "method.warmup_epochs")
 SHORTENING = (
     "trainer.max_epochs",
     "trainer.limit_train_batches",
@@ -122,7 +120,8 @@ def departures_of(run: Run, usual: Run) -> list[str]:
     elif epochs < full:
         marks.append(f"shortened to {epochs} of {full} epochs")
         del changed["trainer.max_epochs"]
-    for key in FOLLOW_THE_LENGTH if epochs < full else ():
+    # With a shorter run, presets move these keys too, and that is no further departure.
+    for key in run.identity["length_keys"] if epochs < full else ():
         old, new = reference.get(key), changed.get(key)
         if isinstance(old, int) and isinstance(new, int) and abs(new - old * epochs / full) <= 1:
             del changed[key]
@@ -148,9 +147,11 @@ def remarks_of(entry: Entry, usual: Run) -> list[str]:
         remarks.append("its code was edited during or after the run")
     elif code_of(run, usual) != code_of(usual, run):
         remarks.append("another version of its code")
-    if "method.noise_rate" in run.recipe:
+    if run.identity["told_noise_rate"]:
         remarks.append("the method was told the noise rate")
-    if run.recipe["model.pretrained"]:
+    if "model.weights" in run.recipe:
+        remarks.append("started from a weights file")
+    elif run.recipe["model.pretrained"]:
         remarks.append("pretrained on outside data")
     if run.selected is not None:
         remarks.append(
@@ -160,8 +161,9 @@ def remarks_of(entry: Entry, usual: Run) -> list[str]:
 
 
 def code_of(run: Run, *others: Run) -> object:
-    """Version 1 recorded none, so such a run is taken to share that of the others."""
-    return next((own.identity["code"] for own in (run, *others) if "code" in own.identity), None)
+    """Where a run recorded no fingerprint, it is taken to share that of the others."""
+    records = [other.identity["code"] for other in (*others, run)]
+    return {name: fingerprint for code in records for name, fingerprint in code.items()}
 
 
 def entries_of(runs: list[Run]) -> list[Entry]:

@@ -10,40 +10,19 @@ from statistics import mean
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from noisylab.config.data_presets import preset_of
 from noisylab.config.loading import Settings
-from noisylab.config.resolving import resolve
 from noisylab.errors import UserError, needing
 from noisylab.output.console import console
 from noisylab.output.files import write_text
 from noisylab.output.formats import FAILURE, RESULT
-from noisylab.run.code import code_fingerprints
 from noisylab.run.signals import Stopped
 from noisylab.run.wandb_session import log_table
-from noisylab.study.cells import Cell, write_plan
+from noisylab.study.cells import Cell, is_done, reads_own_files, write_plan
 from noisylab.study.executors import Executor, LocalQueue, log_of
 from noisylab.study.formats import CSV_HEADER, csv_rows
 from noisylab.study.report import write_report
 
 log = logging.getLogger(__name__)
-
-
-def is_done(cell: Cell) -> bool:
-    """A worker deals with a folder whose settings or code differ, or that is damaged."""
-    folder = cell.folder
-    try:
-        if not folder.versioned(RESULT):
-            return False
-        config = resolve(folder.continued(cell.settings))
-        current = not (folder.changes(config) or folder.edited_code(code_fingerprints(config)))
-        return current and bool(folder.finished(config.trainer.max_epochs))
-    except UserError:
-        return False
-
-
-def reads_own_files(cell: Cell) -> bool:
-    """These may have changed since the cell finished, which only its worker can tell."""
-    return preset_of(cell.draft.data.name).summary is None or cell.draft.noise.kind == "file"
 
 
 class TimeEstimate:

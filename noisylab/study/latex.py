@@ -1,12 +1,8 @@
 """Tables for a paper, and the references that they need. Users' names stay text."""
 
-import ast
 import re
 from collections.abc import Iterator, Sequence
-from importlib.util import find_spec
-from pathlib import Path
 
-from lightning_modules.registry import METHODS
 from noisylab.study import formats
 from noisylab.study.entries import CLOSE, LEADS
 from noisylab.study.published import BIBTEX
@@ -122,22 +118,6 @@ def as_document(tables: Sequence[Table]) -> str:
     return f"{opening}\n\\begin{{document}}\\pagestyle{{empty}}\n{body}\n\\end{{document}}\n"
 
 
-def citation_of(run: Run) -> str:
-    """Version 1 recorded none, so it is read from the method's source, without importing that."""
-    name = run.recipe["method.name"]
-    if "citation" in run.identity or name not in METHODS:
-        return str(run.identity.get("citation", ""))
-    spec = find_spec(METHODS[name].partition(":")[0])
-    texts = (
-        getattr(node, "value", None)
-        for node in ast.walk(ast.parse(Path(str(spec and spec.origin)).read_bytes()))
-    )
-    return next((text for text in texts if isinstance(text, str) and text.startswith("@")), "")
-
-
 def as_bibtex(runs: Sequence[Run]) -> str:
-    latest = {run.recipe["method.name"]: run for run in runs}
-    return (
-        "\n\n".join(dict.fromkeys(filter(None, [BIBTEX, *map(citation_of, latest.values())])))
-        + "\n"
-    )
+    citations = {run.recipe["method.name"]: run.identity["citation"] for run in runs}
+    return "\n\n".join(dict.fromkeys(filter(None, [BIBTEX, *citations.values()]))) + "\n"

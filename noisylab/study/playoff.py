@@ -11,14 +11,15 @@ import numpy as np
 
 from datamodules.batch import generator
 from datamodules.dataset import Split
+from datamodules.holdout import units_of
+from lightning_modules.folds import stratified_group_folds
 
 FOLDS = 4
 MOST_TIED = 4
 # Past this many held-out images, a gap that is still within chance is too small to matter.
 ENOUGH = 1500
-Outcomes = dict[
-    str, np.ndarray
-]  # for each candidate, 100 for each held-out image that it got right
+# For each candidate, 100 for each held-out image that it got right and 0 for the others.
+Outcomes = dict[str, np.ndarray]
 
 
 def gaps(outcomes: Outcomes) -> Iterator[tuple[str, float, float]]:
@@ -34,10 +35,15 @@ def leaders(outcomes: Outcomes) -> list[str]:
 
 
 def folds_of(split: Split, seed: int) -> Iterator[tuple[Split, Split]]:
-    order = generator(seed, 0, "play-off").permutation(len(split))
-    folds = order[split.labels[order].argsort(kind="stable")].argsort() % FOLDS
+    draws = generator(seed, 0, "play-off")
+    folds = stratified_group_folds(units_of(split), split.labels, FOLDS, draws)
     for fold in range(min(FOLDS, math.ceil(ENOUGH * FOLDS / len(split)))):
-        yield split.take(np.flatnonzero(folds != fold)), split.take(np.flatnonzero(folds == fold))
+        # A few large groups can leave a fold empty, or fill it with everything.
+        if 0 < (folds == fold).sum() < len(split) - 1:
+            yield (
+                split.take(np.flatnonzero(folds != fold)),
+                split.take(np.flatnonzero(folds == fold)),
+            )
 
 
 def play_off(

@@ -80,15 +80,15 @@ def published(data: str) -> dict[tuple[object, ...], Published]:
         draft = cell.draft
         if draft.data.name != data or draft.study is None:
             continue
-        own = recipes[setting_of(draft)] | {"augment": flips_resolved(draft, draft.augment)}
+        settings = recipes[setting_of(draft)] | {"augment": flips_resolved(draft, draft.augment)}
         row = by_name[cell.row, draft.noise.kind.replace("none", "real"), draft.noise.rate or 0]
         last = float(row["last"]) if row["last"] and "misprint" not in row["note"] else None
         note = row["note"] and f"published as {row['best']} / {row['last']}; {row['note']}"
         place = study, cell.row, cell.column, draft.study.position
-        cells[identity(own)] = Published(*place, float(row["best"]), last, note, own)
+        cells[identity(settings)] = Published(*place, float(row["best"]), last, note, settings)
     return cells
 
 
 if __name__ == "__main__":
-    lines = (f"{json.dumps(key)}: {json.dumps(own)}" for key, own in resolved_recipes().items())
+    lines = (f"{json.dumps(key)}: {json.dumps(keys)}" for key, keys in resolved_recipes().items())
     RECIPES.write_text("{\n" + ",\n".join(lines) + "\n}\n")

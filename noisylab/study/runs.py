@@ -15,8 +15,8 @@ from noisylab.config.schema import parts
 from noisylab.errors import UserError
 from noisylab.output.formats import FAILURE, IDENTITY, LOSSES, PLAN, RESULT
 from noisylab.run.folder import RunFolder
-from noisylab.run.selection import selection_labels
-from noisylab.study.published import STUDIES, Published, identity, published
+from noisylab.run.specification import Specification
+from noisylab.study.published import Published, identity, published
 
 log = logging.getLogger(__name__)
 LOOSE = "Other runs"
@@ -62,13 +62,12 @@ class Run:
 
     @cached_property
     def recipe(self) -> Settings:
-        return unseeded(recipe(self.settings))
+        weights = self.identity.get("weights_fingerprint")
+        return unseeded(recipe(self.settings)) | ({"model.weights": weights} if weights else {})
 
     @cached_property
     def published(self) -> Published | None:
-        # Version 1 did not record the wish, and its built-in tables are known by name.
-        study = self.study
-        wanted = not study or study.get("published", study["name"] in STUDIES.values())
+        wanted = not self.study or self.study["published"]
         return published(self.recipe["data.name"]).get(identity(self.recipe)) if wanted else None
 
     @cached_property
@@ -105,7 +104,7 @@ class Run:
 
     @property
     def selected_on(self) -> str:
-        return (self.result or {}).get("selected_on") or selection_labels(self.settings, False)
+        return (self.result or {}).get("selected_on") or ""
 
     @property
     def best_is_selected(self) -> bool:
@@ -130,12 +129,12 @@ class Run:
 
 def read_run(folder: RunFolder) -> Run | None:
     """None if it has no accuracy yet, or was set aside by a restart."""
-    settings, known, curves = folder.settings(), folder.versioned(IDENTITY), folder.curves(CURVES)
-    if not (settings and known and curves.get("test_acc")) or known.get("superseded"):
+    stored, curves = Specification.read(folder), folder.curves(CURVES)
+    if not (stored and curves.get("test_acc")) or stored.record.get("superseded"):
         return None
-    result = folder.finished(settings["trainer"]["max_epochs"])
+    result = stored.result()
     whole = result and result["epochs"] == len(curves["test_acc"])
-    return Run(folder, settings, known, result if whole else None, curves)
+    return Run(folder, stored.settings, stored.record, result if whole else None, curves)
 
 
 def missing_of(study: Path, runs: dict[Path, Run], problems: dict[Path, str]) -> list[Missing]:

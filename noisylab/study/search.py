@@ -19,25 +19,23 @@ import optuna
 from optuna.trial import TrialState
 from rich.table import Table
 
-from datamodules.dataset import Split
+from augment.registry import MIXERS
+from datamodules.dataset import Split, fingerprint
 from lightning_modules.options import Entry
-from noisylab.config.checks import is_mixer
-from noisylab.config.loading import Settings, merged, with_paths
-from noisylab.config.recipe import folder_hash, recipe
+from noisylab.config.frozen import FEATURE_MIXER
+from noisylab.config.loading import Settings, flattened, merged, nested, with_paths
 from noisylab.config.resolving import method_class, resolve, validated
-from noisylab.config.schema import Config, parts
+from noisylab.config.schema import Config
 from noisylab.config.yaml_text import to_yaml
+from noisylab.data.description import describe
 from noisylab.errors import UserError
 from noisylab.output.console import show_table
 from noisylab.output.files import write_csv, write_text
 from noisylab.run.augmentation import augmentation_callbacks
-from noisylab.run.data import Prepared, describe, summary_of
 from noisylab.run.folder import locked
-from noisylab.run.holdout import halves_for_search
-from noisylab.run.training import load_in_default_folder, load_run
 from noisylab.study.playoff import Outcomes, gaps, leaders, play_off
+from noisylab.study.search_folder import open_search
 from noisylab.study.trials import (
-    DATABASE,
     OutOfTime,
     ended_trials,
     open_study,
@@ -47,7 +45,8 @@ from noisylab.study.trials import (
 )
 
 log = logging.getLogger(__name__)
-WHOLE = {"data": {"validation": 0}, "trainer": {"patience": None}}  # It holds out its own part.
+# A search holds out a part of the training set itself, and needs no other validation set.
+WHOLE = {"data": {"validation": 0}, "trainer": {"patience": None}}
 EXTRAS = (
     *("autoaugment", "randaugment", "cutmix", "mixup", "autoaugment cutmix", "autoaugment mixup"),
     *("cutout", "trivialaugment", "augmix"),
@@ -62,7 +61,8 @@ def usual_candidates(config: Config) -> list[list[Entry]]:
     lists: list[list[Entry]] = [weak, *([*weak, *extra.split()] for extra in EXTRAS), other, []]
     method = method_class(config.method.name)
     mixes = method.mixing(method.Options(**config.method.options)) is not None
-    return [own for own in lists if mixes or not any(is_mixer(parts(entry)[0]) for entry in own)]
+    usable = set() if not mixes else {FEATURE_MIXER} if config.model.frozen else set(MIXERS)
+    return [entries for entries in lists if usable >= set(MIXERS).intersection(map(str, entries))]
 
 
 def ranking(study: optuna.Study, final: Outcomes) -> list[tuple[Any, ...]]:
@@ -82,26 +82,6 @@ def ranking(study: optuna.Study, final: Outcomes) -> list[tuple[Any, ...]]:
     return list(rows.values())
 
 
-def load_search(settings: Settings, share: float) -> tuple[Config, Prepared, Path, str]:
-    """The config and the data, the folder, and what identifies the search in it."""
-
-    def content(config: Config, data: Prepared) -> Any:
-        return [recipe(config.settings()), data.fingerprints, share]
-
-    draft = validated(settings)
-    if draft.output_dir is None:
-        config, data, found = load_in_default_folder(settings, f"search-{draft.name}", content)
-        folder = found.path
-    else:
-        folder = Path(draft.output_dir).expanduser()
-        stored = (
-            open_study(folder).user_attrs.get("identity") if (folder / DATABASE).exists() else None
-        )
-        old = len(stored or "") == len(folder_hash(None, version=1))
-        config, data = load_run({"version": 1} | settings if old else settings)
-    return config, data, folder, folder_hash(content(config, data), config.version)
-
-
 def run_search(
     settings: Settings,
     candidates: Sequence[list[Entry]] = (),
@@ -110,44 +90,46 @@ def run_search(
 ) -> list[tuple[Any, ...]]:
     """Each candidate trains on `share` of the training images, and is judged on the rest."""
     deadline = time.monotonic() + (math.inf if minutes is None else 60 * minutes)
-    config, data, folder, identity = load_search(merged(settings, WHOLE), share)
-    settings = settings | {"version": 1} if config.version == 1 else settings
-    describe(config, data)
-    if not config.trainer.one_device:
+    if not validated(settings).trainer.one_device:
         raise UserError("A search runs on one device; leave out trainer.devices.")
-    train, held = halves_for_search(config, data.dataset, 1 - share)
-    if not held:
-        raise UserError("The training set is too small to hold any of it out.")
-    dataset, summary = (
-        replace(data.dataset, train=train, val=held, test=None),
-        summary_of(config, data.dataset),
-    )
+    search = open_search(merged(settings, WHOLE), share)
+    config, dataset, folder = search.config, search.data.dataset, search.folder.path
+    whole = search.data.with_nothing_held_out()
+    describe(config, whole)
+
+    def config_of(entries: list[Entry]) -> Config:
+        # Views that presets derive from `augment`, such as a warm-up's, follow each candidate.
+        keys = flattened(config.settings()).items()
+        kept = {k: v for k, v in keys if not k.endswith("_augment") or k in flattened(settings)}
+        return resolve(merged(nested(kept), {"augment": entries}), config._summary)
+
     configs = {
-        json.dumps(entries): resolve(merged(settings, {"augment": entries}), summary)
+        json.dumps(entries): config_of(entries)
         for entries in candidates or usual_candidates(config)
     }
     for candidate in configs.values():
         augmentation_callbacks(candidate)  # A bad parameter must not wait for its turn.
 
     with locked(folder):
-        study = open_study(folder, identity)
+        study = open_study(folder)
+        search.claim(share=share, code={}, precision={})
         left = [name for name in configs if name not in ended_trials(study)]
         log.info(
             "%d of %d candidates to try, on %d images; %d are held out.",
             len(left),
             len(configs),
-            len(train),
-            len(held),
+            len(dataset.train),
+            len(dataset.val or ()),
         )
         second, final = play_off_study(folder), Outcomes()
 
         def score(name: str, fold: int, part: Split, held: Split) -> np.ndarray:
-            title = f"{name}, play-off {fold + 1}"
+            # Outcomes are paired image by image, so the title says which images they are for.
+            title = f"{name}, play-off {fold + 1} ({fingerprint(held.ids)[:6]})"
             if title not in ended_trials(second):
-                own = configs.get(name) or resolve(
-                    merged(settings, {"augment": json.loads(name)}), summary
-                )
-                try_candidate(second, title, own, replace(dataset, train=part, val=held), deadline)
+                candidate = configs.get(name) or config_of(json.loads(name))
+                parts = replace(dataset, train=part, val=held)
+                try_candidate(second, title, candidate, parts, deadline)
             trial = ended_trials(second)[title]
             return outcome_of(trial) if "correct" in trial.user_attrs else np.zeros(len(held))
 
@@ -158,7 +140,7 @@ def run_search(
                 n: t for n, t in ended_trials(study).items() if t.state == TrialState.COMPLETE
             }
             tied = leaders({name: outcome_of(trial) for name, trial in complete.items()})
-            final = play_off(tied, data.dataset.train, config.seed, score)
+            final = play_off(tied, whole.dataset.train, config.seed, score)
         except OutOfTime:
             log.warning("Time ran out. Run the same command again to go on.")
         rows = ranking(study, final)

@@ -16,14 +16,9 @@ from lightning_modules.evaluation import labels_of
 from lightning_modules.loop import DivergedError
 from lightning_modules.method import Method
 from noisylab.config.schema import Config
-from noisylab.errors import UserError
+from noisylab.data.preparation import Prepared
 from noisylab.output.files import refuse_foreign
-from noisylab.run import assembly
-from noisylab.run.augmentation import augmentation_callbacks
-from noisylab.run.devices import precision_of
-from noisylab.run.faults import StopOnSignals
-from noisylab.run.hardware import reusing_freed_memory
-from noisylab.run.trainer import create_trainer
+from noisylab.run.fit import Fit, stage_for
 
 log = logging.getLogger(__name__)
 DATABASE = "search.db"
@@ -69,15 +64,13 @@ def try_candidate(
     trial = study.ask()
     trial.set_user_attr("augment", name)
     judge = Judge(trial, deadline)
-    method, signals = assembly.create_method(config, dataset), StopOnSignals()
-    precision = precision_of(config, method.network, assembly.blank_images(config, dataset), None)
-    trainer = create_trainer(config, precision, [*augmentation_callbacks(config), signals, judge])
+    fit = Fit(stage_for(config, Prepared(dataset, None, (), {})), [judge])
     try:
-        with signals.watching(trainer), reusing_freed_memory():
-            trainer.fit(method, assembly.create_datamodule(config, dataset))
+        with fit.running():
+            fit.train()
     except (optuna.TrialPruned, DivergedError):
         study.tell(trial, state=TrialState.PRUNED)
-        log.info("%s: stopped after %d epochs.", name, trainer.current_epoch + 1)
+        log.info("%s: stopped after %d epochs.", name, fit.trainer.current_epoch + 1)
     else:
         study.tell(trial, judge.accuracy)
         log.info("%s: %.2f", name, judge.accuracy)
@@ -106,24 +99,16 @@ def storage_in(folder: Path) -> optuna.storages.RDBStorage:
     return optuna.storages.RDBStorage(f"sqlite:///{quote(str(folder / DATABASE))}")
 
 
-def open_study(folder: Path, identity: str | None = None) -> optuna.Study:
+def open_study(folder: Path) -> optuna.Study:
     # Patient: a candidate that is still improving is never stopped, however far behind it is, and
     # neither is one that only dips for a check or two.
     pruner = optuna.pruners.PatientPruner(
         optuna.pruners.MedianPruner(n_startup_trials=2), patience=2
     )
-    study = optuna.create_study(
+    return optuna.create_study(
         storage=storage_in(folder),
         pruner=pruner,
         study_name="augment",
         direction="maximize",
         load_if_exists=True,
     )
-    if identity is None:
-        return study
-    if study.user_attrs.get("identity", identity) != identity:
-        raise UserError(
-            f"{folder} holds a search with other settings or data; choose another output_dir."
-        )
-    study.set_user_attr("identity", identity)
-    return study

@@ -66,7 +66,7 @@ def test_the_hold_out_follows_content_and_keeps_copies_together(monkeypatch):
     assert held("fixed") == splits
 
     # A run keeps what it stored, whatever would be chosen now.
-    monkeypatch.setattr("noisylab.run.holdout.held_out", None)
+    monkeypatch.setattr("noisylab.data.holdout.held_out", None)
     assert (
         run(*TRAIN, "data.root=set", "data.holdout=0.2", "trainer.max_epochs=2")["test_samples"]
         == 12

@@ -51,7 +51,7 @@ def test_most_of_a_resnet18_is_dead_at_32_px():
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 def test_a_run_can_switch_the_tuning_on_and_off_and_saves_an_ordinary_network(optimizer):
     short = "optimizer.schedule=constant", "optimizer.lr=0.001", f"optimizer.name={optimizer}"
-    short += "data.subset=64", "trainer.precision=32-true", "model.name=tiny:smooth"
+    short += "data.subset=64", "trainer.precision=32-true"
     run(*short, "accelerate=false", "trainer.max_epochs=3", "output_dir=plain")
     for epochs, tuned in enumerate((True, False, True), 1):
         run(*short, f"accelerate={tuned}", f"trainer.max_epochs={epochs}")
@@ -59,7 +59,7 @@ def test_a_run_can_switch_the_tuning_on_and_off_and_saves_an_ordinary_network(op
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
     shapes = [{k: v.shape for k, v in state_of(f).items()} for f in ("run", "plain")]
     assert shapes[0] == shapes[1]
-    assert not any(isinstance(part, SmallMapConv) for part in load_model("run", True).modules())
+    assert not any(isinstance(part, SmallMapConv) for part in load_model("run").modules())
 
 
 def test_bfloat16_is_left_off_where_it_is_slower():

@@ -1,19 +1,24 @@
 """Frozen features, and the probe as a run."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
-from helpers import json_of, photo_folder, rows_of, run
+from helpers import LOCAL, issues_of, json_of, photo_folder, rows_of, run
+from pytorch_lightning import Callback
 from sklearn.datasets import load_sample_images
 from torch import nn
 
+from datamodules.sources import digits
 from lightning_modules.networks import Classifier
+from lightning_modules.registry import METHODS
 from noisylab.config.data_presets import DataSummary
 from noisylab.config.loading import load
 from noisylab.config.resolving import resolve
 from noisylab.errors import UserError
 from noisylab.models import load_model
-from noisylab.run.features import forms
+from noisylab.run.features import backends
 
 
 def wide_trunk():
@@ -23,14 +28,14 @@ def wide_trunk():
 
 def test_int8_features_do_not_depend_on_batch_mates():
     images = torch.randint(100, 150, (6, 3, 8, 8), dtype=torch.uint8)
-    form = forms.fastest_form(wide_trunk(), images, "wide")
+    form = backends.fastest_backend(wide_trunk(), images, "wide")
     mates = torch.cat([images[:1], torch.full_like(images, 255)])
     assert form.name.startswith("int") and form.features(mates)[0].equal(form.features(images)[0])
 
 
 def test_the_exact_form_gives_the_trunks_own_features():
     trunk, images = wide_trunk(), torch.randint(0, 255, (3, 3, 8, 8), dtype=torch.uint8)
-    form = forms.fastest_form(trunk, images, "wide", exact=True)
+    form = backends.fastest_backend(trunk, images, "wide", exact=True)
     assert form.features is not trunk
     torch.testing.assert_close(form.features(images), trunk(images))
 
@@ -40,9 +45,9 @@ def test_a_form_that_does_not_agree_is_not_used(fault, monkeypatch):
     def faulty(trunk, *_):
         return lambda images: -trunk(images) if fault == "strays" else 1 / 0
 
-    monkeypatch.setattr(forms, "in_onnx", faulty)
-    monkeypatch.setattr(forms, "has_native_bfloat16", lambda: False)
-    assert forms.fastest_form(wide_trunk(), torch.rand(2, 3, 8, 8), "wide").name == "float32"
+    monkeypatch.setattr(backends, "in_onnx", faulty)
+    monkeypatch.setattr(backends, "has_native_bfloat16", lambda: False)
+    assert backends.fastest_backend(wide_trunk(), torch.rand(2, 3, 8, 8), "wide").name == "float32"
 
 
 @pytest.mark.download
@@ -113,3 +118,61 @@ def test_the_probe_gives_on_a_gpu_what_it_gives_on_a_cpu():
     on_gpu = run(*own, "trainer.accelerator=gpu", "output_dir=gpu", config="probe.yaml")
     assert on_gpu["hardware"]["step"] == "not compiled, in a CUDA graph"
     assert on_gpu["last_acc"] == pytest.approx(on_cpu["last_acc"], abs=3)
+
+
+FROZEN = "model.frozen=true", "model.name=resnet18", "model.stem=cifar", "noise.rate=0.2"
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_learns_from_frozen_features(method):
+    """The saved model, which takes pixels, scores what the heads scored on features."""
+    result = run(*FROZEN, f"method.name={method}", "trainer.max_epochs=8", "data.subset=600")
+    test = digits.load(Path()).test
+    logits = load_model("run")(torch.from_numpy(test.images).permute(0, 3, 1, 2))
+    accuracy = 100 * (logits.argmax(1).numpy() == test.labels).mean()
+    assert accuracy == pytest.approx(result["last_acc"], abs=0.25) and accuracy > 60
+
+
+@pytest.mark.parametrize("method", ["gce", "dividemix", "sieve", "sop_plus"])
+def test_frozen_features_are_dinov2s_unless_a_network_is_named(method):
+    config = resolve(load(f"{method}.yaml", ["model.frozen=true"]))
+    assert "dinov2" in config.model.name and config.model.input_size == 140
+    assert config.model.pretrained and "cutmix" not in config.augment
+
+
+def test_a_mixer_of_pixels_is_refused_by_name():
+    with pytest.raises(UserError, match="cutmix mixes pixels"):
+        resolve(load("dividemix_cutmix.yaml", ["model.frozen=true"]))
+    with pytest.raises(UserError, match=r"needs model\.frozen=true"):
+        resolve(load("probe.yaml", ["model.frozen=false"]))
+
+
+def test_weak_views_are_the_features_and_strong_ones_drop_some():
+    class Watch(Callback):
+        def on_train_batch_start(self, trainer, method, batch, index):
+            plain = method.data.features[batch.indices]
+            at_mean = batch.images.flatten(1) == method.data.features.mean(0)
+            varies = method.data.features.var(0) > 0
+            seen[trainer.current_epoch] = batch.images.flatten(1).equal(plain), at_mean[:, varies]
+
+    seen, later = {}, "{from_epoch: 1}"
+    augment = f"augment=[crop,flip,{{autoaugment: {later}}},{{cutout: {later}}}]"
+    run(*FROZEN, augment, "trainer.max_epochs=2", callbacks=[Watch()])
+    assert seen[0][0] and not seen[1][0]
+    assert float(seen[1][1].float().mean()) == pytest.approx(0.2, abs=0.02)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("method", ["dividemix", "sieve"])
+def test_a_method_on_features_stays_on_the_fast_path(method):
+    result = run(*FROZEN, f"method.name={method}", "trainer.accelerator=gpu")
+    assert result["hardware"]["step"] == "not compiled, in a CUDA graph"
+
+
+def test_a_search_and_an_audit_take_a_method_on_features(cli):
+    quick = "data.name=digits", "data.subset=200", "trainer.max_epochs=2", "output_dir=search"
+    assert cli("search", *FROZEN, *quick)[0] == 0
+    assert not any("cutmix" in row["augment"] for row in rows_of("search/ranking.csv"))
+    photo_folder("set", each=40, wrong=3)
+    assert cli("audit", "set", *LOCAL, "method.name=sieve", "model.frozen=true")[0] == 0
+    assert len(issues_of("wrong_label")) == 9

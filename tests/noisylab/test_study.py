@@ -209,7 +209,7 @@ def test_search_resumes_and_keeps_to_its_budget(cli):
     [([10, 20, 30, 40, 45], False), ([50, 60, 40, 45, 65], False), ([50, 60, 55, 50, 45], True)],
 )
 def test_a_slow_starter_is_not_pruned_but_a_memoriser_is(curve, stopped):
-    study = open_study(Path(), "")
+    study = open_study(Path())
     for _ in range(3):
         study.add_trial(
             optuna.trial.create_trial(value=70, intermediate_values=dict.fromkeys(range(5), 70))

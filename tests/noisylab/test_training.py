@@ -25,7 +25,7 @@ from noisylab.config.loading import SHIPPED, load
 from noisylab.errors import UserError
 from noisylab.models import load_model
 from noisylab.run import progress
-from noisylab.run.training import load_run
+from noisylab.run.resolution import load_run
 
 PHOTOS = "model.name=small_cnn", "data.size=20", "data.batch_size=8", "data.workers=0"
 

@@ -85,17 +85,4 @@ async function loadChoices(file, sample) {
   return choices.length;
 }
 
-function takeOverEarlierChoices() {
-  let old = {};
-  try {
-    old = JSON.parse(localStorage.getItem(earlier)) ?? {};
-  } catch {
-    return; // A browser that stores nothing has none.
-  }
-  if (!Object.keys(old).length || entry(earlier)) return;
-  for (const [sample, choice] of Object.entries(old)) setEntry(...entryFor(sample, choice < 0 ? DROP : choice));
-  if (!unstored.size) setEntry(earlier, "taken over");
-}
-
 addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
-takeOverEarlierChoices();

@@ -1,1 +1,1 @@
-"""The features of a frozen network: computed in its fastest faithful form, and cached."""
+"""The features of a frozen network: computed once, and cached."""

@@ -2,79 +2,134 @@
 
 import logging
 from dataclasses import replace
+from itertools import count
+from typing import Any
 
 import numpy as np
 import torch
 from rich.progress import track
 from torch import Tensor, nn
 
+from datamodules.batch import generator
 from datamodules.cache import cached
 from datamodules.content import contents_of
 from datamodules.dataset import Dataset, Split, fingerprint
 from datamodules.images import ImageFiles, pixels_of
 from datamodules.loaders import frame_for
 from datamodules.stores import check_skipped
+from lightning_modules.networks import Classifier
+from lightning_modules.networks.classifier import logits_and_features
+from noisylab import plugins
 from noisylab.config.schema import Config
+from noisylab.data.source import crop_size_of
 from noisylab.errors import UserError
-from noisylab.models.heads import head_of, trunk_of
 from noisylab.models.outputs import outputs_for
+from noisylab.models.weights import state_fingerprint
 from noisylab.output.console import console
-from noisylab.run.data import crop_size_of
-from noisylab.run.features.forms import EXACT, Form, fastest_form
+from noisylab.run.features.backends import EXACT, InferenceBackend, fastest_backend
 
 log = logging.getLogger(__name__)
-COMPARED = 8  # images on which a faster form must agree with float32
-FEWEST_ACCELERATED = 200  # Fewer images are read before a faster form is ready.
+COMPARED = 8  # images on which a faster backend must agree with float32
+FEWEST_ACCELERATED = 200  # Fewer images are read before a faster backend is ready.
+
+
+class WithoutHead(nn.Module):
+    def __init__(self, body: nn.Module) -> None:
+        super().__init__()
+        self.body = body
+
+    def forward(self, images: Tensor) -> Tensor:
+        return logits_and_features(self.body, images)[1].flatten(1)
+
+
+def trunk_of(network: Classifier) -> Classifier:
+    """A network that shares the layers of `network`, and gives its features in place of logits."""
+    trunk = Classifier(WithoutHead(network.body), [], [], network.input_size, network.interpolation)
+    trunk.mean, trunk.std = network.mean, network.std
+    return trunk.eval()
+
+
+@torch.no_grad()
+def ends_in_linear_layer(network: Classifier, images: Tensor) -> bool:
+    if (head := network.head) is None or head.bias is None:
+        return False
+    features, logits = network.features(images), network(images)
+    fits = features.shape[1] == head.in_features and head.out_features == logits.shape[1]
+    return fits and head(features).allclose(logits, atol=1e-4)
+
+
+@torch.no_grad()
+def identity_of(config: Config, network: Classifier, images: Tensor, *decoding: Any) -> str:
+    """A name for all that an image's features depend on, besides the image."""
+    code = ""
+    if plugins.is_plugin(config.model.name):
+        code = plugins.fingerprint(plugins.family_of(plugins.load(config.model.name, {})))
+    head = [f"{name}." for name, part in network.named_modules() if part is network.head]
+    state = {k: tensor for k, tensor in network.state_dict().items() if not k.startswith(head[0])}
+    model = config.model.model_dump(exclude={"weights", "frozen"})
+    name = fingerprint(repr((model, decoding, code, state_fingerprint(state))).encode())
+    # A network also runs code that no fingerprint covers, such as a module that a plug-in imports.
+    # So the features of one fixed image are cached too, and a name is used only if they still hold.
+    pixels = generator(0, 0, "reference image").integers(0, 256, images[:1].shape, np.uint8)
+    reference = network.features(torch.from_numpy(pixels))[0].numpy()
+    for variant in (f"{name} {number}" for number in count()):
+        (stored,) = cached("reference features", [variant], lambda _: [reference.tobytes()])
+        known = np.frombuffer(stored or b"", np.float32)
+        tolerance = 1e-4 * np.abs(np.nan_to_num(reference)).max()
+        if known.shape == reference.shape and np.allclose(known, reference, 0, tolerance, True):
+            break
+    return variant
 
 
 class Extractor:
-    """The features that the last linear layer of `network` is given."""
+    """The features that the head of `network` is given."""
 
     def __init__(
-        self, config: Config, dataset: Dataset, network: nn.Module, device: torch.device
+        self, config: Config, dataset: Dataset, network: Classifier, device: torch.device
     ) -> None:
         self.config, self.dataset, self.device = config, dataset, device
         self.frame = frame_for(crop_size_of(config), dataset.decoding)
         train = dataset.train
         rows = np.unique(np.linspace(0, len(train) - 1, COMPARED).astype(int))
         images = self.frame(torch.from_numpy(pixels_of(train.images, rows)).permute(0, 3, 1, 2))
-        if (trunk := trunk_of(network, images[:1])) is None or head_of(network).bias is None:
+        if network.head is None or not ends_in_linear_layer(network, images[:1]):
             raise UserError(
                 "Frozen features need a network that ends in a linear layer; "
                 f"{config.model.name} does not."
             )
-        how = config.model.model_dump(), train.images.shape[1:], dataset.decoding, self.frame
-        weights = (tensor.float().numpy() for tensor in trunk.state_dict().values())
-        self.identity = fingerprint(repr((how, trunk)).encode(), *weights)
-        self.width, self.trunk = head_of(network).in_features, trunk.to(device)
+        decoding = train.images.shape[1:], dataset.decoding, self.frame
+        self.identity = identity_of(config, network, images, *decoding)
+        self.width, self.trunk = network.head.in_features, trunk_of(network).to(device)
         self.examples = images.to(device)
 
-    def form_for(self, name: str) -> Form:
+    def backend_for(self, name: str) -> InferenceBackend:
         if not self.config.accelerate or len(self.dataset.splits[name]) < FEWEST_ACCELERATED:
-            return Form(EXACT, self.trunk)
+            return InferenceBackend(EXACT, self.trunk)
         # Accuracy must be that of the saved model, which runs in float32.
-        return fastest_form(self.trunk, self.examples, self.identity, exact=name != "train")
+        return fastest_backend(self.trunk, self.examples, self.identity, exact=name != "train")
 
-    def features(self, split: Split, form: Form, name: str) -> tuple[np.ndarray, dict[int, str]]:
+    def features(
+        self, split: Split, backend: InferenceBackend, name: str
+    ) -> tuple[np.ndarray, dict[int, str]]:
         failures: dict[int, str] = {}
         announced = False
 
         def framed(images: Tensor) -> Tensor:
-            return form.features(self.frame(images))
+            return backend.features(self.frame(images))
 
         def compute(rows: np.ndarray) -> list[bytes | None]:
             nonlocal announced
             if not announced:
                 announced = True
-                log.info("Reading the features of the %s images, in %s.", name, form.name)
+                log.info("Reading the features of the %s images, in %s.", name, backend.name)
             side = self.config.model.input_size
             outputs, failed = outputs_for(framed, split.images, self.device, side, rows)
             failures.update(failed)
             pairs = zip(rows, outputs.numpy(), strict=True)
-            return [None if row in failed else own.tobytes() for row, own in pairs]
+            return [None if row in failed else output.tobytes() for row, output in pairs]
 
         contents = contents_of(split, self.dataset.folder)
-        values = cached(f"features {self.identity} {form.name}", contents, compute)
+        values = cached(f"features {self.identity} {backend.name}", contents, compute)
         shown = {"console": console, "transient": True, "disable": not console.is_terminal}
         features = np.zeros((len(split), self.width), np.float32)
         for row, value in enumerate(track(values, "", len(split), **shown)):  # type: ignore[arg-type]
@@ -86,7 +141,7 @@ class Extractor:
         """The data set with each image as a row of one pixel's height, less the unreadable ones."""
         skipped, splits = dict(self.dataset.skipped), {}
         for name, split in self.dataset.splits.items():
-            features, failures = self.features(split, self.form_for(name), name)
+            features, failures = self.features(split, self.backend_for(name), name)
             splits[name] = replace(split, images=features[:, None, :, None])
             if failures and isinstance(split.images, ImageFiles):
                 skipped |= {split.images.paths[row]: why for row, why in failures.items()}

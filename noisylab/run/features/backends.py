@@ -1,4 +1,4 @@
-"""The forms in which a trunk can run, and the fastest one that agrees with float32."""
+"""The backends that can run a frozen network, and the fastest one that agrees with float32."""
 
 import copy
 import logging
@@ -26,15 +26,15 @@ FEWEST_WEIGHTS = 1_000_000  # A smaller trunk is quick as it is.
 Features = Callable[[Tensor], Tensor]
 
 
-class Form(NamedTuple):
+class InferenceBackend(NamedTuple):
     name: str
     features: Features
 
 
 def in_lower_precision(trunk: nn.Module, dtype: torch.dtype) -> Features:
-    own = copy.copy(trunk)
-    own.autocast = dtype  # type: ignore[assignment]
-    return own
+    lowered = copy.copy(trunk)
+    lowered.autocast = dtype  # type: ignore[assignment]
+    return lowered
 
 
 def in_onnx(trunk: Any, image: Tensor, identity: str, bits: int) -> Features:
@@ -67,7 +67,7 @@ def in_onnx(trunk: Any, image: Tensor, identity: str, bits: int) -> Features:
 
     def features(images: Tensor) -> Tensor:
         # One at a time, since the scale of the activations would otherwise follow the whole batch.
-        feeds = [{"images": own[None]} for own in trunk.normalised(images).contiguous().numpy()]
+        feeds = [{"images": image[None]} for image in trunk.normalised(images).contiguous().numpy()]
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             rows = pool.map(partial(session.run, None), feeds)
             return torch.from_numpy(np.concatenate([row for (row,) in rows]))
@@ -102,10 +102,12 @@ def candidates(
 
 
 @torch.no_grad()
-def fastest_form(trunk: nn.Module, images: Tensor, identity: str, exact: bool = False) -> Form:
+def fastest_backend(
+    trunk: nn.Module, images: Tensor, identity: str, exact: bool = False
+) -> InferenceBackend:
     """`images` are a few of the user's. `identity` names the trunk and the shape of its input.
 
-    An `exact` form differs from the trunk only in the order of its sums.
+    An `exact` backend differs from the trunk only in the order of its sums.
     """
     for name, create in candidates(trunk, images, identity, exact):
         try:
@@ -115,8 +117,8 @@ def fastest_form(trunk: nn.Module, images: Tensor, identity: str, exact: bool = 
             log.info("The network does not run in %s: %s.", name, one_line(error))
             continue
         if cosine >= (1 - 1e-6 if exact else LEAST_COSINE):
-            return Form(name, features)
+            return InferenceBackend(name, features)
         log.info(
             "In %s the network strays from float32 on these images (cosine %.3f).", name, cosine
         )
-    return Form(EXACT, trunk)
+    return InferenceBackend(EXACT, trunk)

@@ -1,0 +1,1 @@
+"""From a config to the data that a run trains on, and from a stored run back to that data."""
