@@ -1,6 +1,7 @@
 """Training from Python, in a script or a notebook."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,16 @@ def settings_of(
     return merged(base, *layers)
 
 
+@contextmanager
+def in_python() -> Iterator[None]:
+    """Logs to the console, and turns a signal into the exception that a Python caller expects."""
+    try:
+        with logging_to(ToConsole()):
+            yield
+    except Stopped as stop:
+        raise (KeyboardInterrupt if stop.number == 2 else SystemExit)(str(stop)) from None
+
+
 def train(
     config: str | Path | Mapping[str, Any] | None = None,
     *overrides: str | Mapping[str, Any],
@@ -51,8 +62,5 @@ def train(
     `config` is a file, a built-in config's name, or settings. Each override is `key=value` or a
     dict by dotted key, in which a class or a function may stand for its name.
     """
-    try:
-        with logging_to(ToConsole()):
-            return training.train(settings_of(config, overrides), callbacks, loggers)
-    except Stopped as stop:
-        raise (KeyboardInterrupt if stop.number == 2 else SystemExit)(str(stop)) from None
+    with in_python():
+        return training.train(settings_of(config, overrides), callbacks, loggers)

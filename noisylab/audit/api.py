@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from datamodules.content import contents_of
 from datamodules.copies.links import Copies, exact_links
 from datamodules.dataset import Dataset, Split
-from noisylab.api import settings_of
+from noisylab.api import in_python, settings_of
 from noisylab.audit.choices import probe_settings
 from noisylab.audit.command import run_audit
 from noisylab.audit.findings import Findings
@@ -23,7 +23,7 @@ from noisylab.config.loading import Settings, merged, nested
 from noisylab.config.resolving import resolve
 from noisylab.data.preparation import Prepared
 from noisylab.errors import UserError
-from noisylab.output.console import ToConsole, logging_to, quieten_libraries
+from noisylab.output.console import quieten_libraries
 from noisylab.run.features.stage import FeatureStage
 
 
@@ -78,7 +78,7 @@ def audit(
     Features write no file, and their findings are indexed by row.
     """
     settings = settings_of(None, [overrides] if isinstance(overrides, str | Mapping) else overrides)
-    with logging_to(ToConsole()):
+    with in_python():
         if isinstance(data, str | os.PathLike):
             if labels is not None or groups is not None:
                 raise UserError("A path brings its own labels; give settings as overrides=[...].")

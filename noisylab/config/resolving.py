@@ -62,7 +62,8 @@ def resolve(settings: Settings, summary: DataSummary | None = None) -> Config:
 def with_presets(settings: Settings, summary: DataSummary | None = None) -> Config:
     """Every key with its value, but with no check that each one has an effect."""
     draft, common = with_common_presets(settings)
-    summary = summary or preset_of(draft.data.name).summary or NOT_YET_LOADED
+    known = summary or preset_of(draft.data.name).summary
+    summary = known or NOT_YET_LOADED
     method = method_class(draft.method.name)
     by_method: Settings = {}
     for _ in range(PRESET_ROUNDS):
@@ -80,7 +81,7 @@ def with_presets(settings: Settings, summary: DataSummary | None = None) -> Conf
     chosen = merged(chosen, nested(presets.schedule_choices(validated(merged(chosen, settings)))))
     config = validated(merged(chosen, settings))
     reasons = {key: preset.reason for key, preset in offered.items() if isinstance(preset, Because)}
-    config._chosen = settings
+    config._chosen, config._summary = settings, known
     config._reasons = {key: why for key, why in reasons.items() if key not in flattened(settings)}
     if config.noise.kind == "none" and config.noise.rate == 0:
         config.noise.rate = None

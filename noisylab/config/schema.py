@@ -226,7 +226,7 @@ class Config(Section):
         return method
 
     _chosen: dict[str, Any] = PrivateAttr({})  # the settings that came from the user
-    _summary: DataSummary | None = PrivateAttr(None)  # of the data, once that is loaded
+    _summary: DataSummary | None = PrivateAttr(None)  # None until the data is known
     # Why a preset has its value, by key, where the method says so.
     _reasons: dict[str, str] = PrivateAttr({})
 

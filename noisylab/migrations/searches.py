@@ -57,9 +57,8 @@ def migrated_search(
     pinned = merged(nested(changed_presets(version, keys)), settings)
     provisional = with_presets(pinned)
     data = read_as(version, provisional, split_up if version > 1 else hold_out_by_label)
-    summary = summarise(provisional, data.dataset)
-    config = with_presets(pinned, summary)
-    config._chosen, config._summary = settings, summary
+    config = with_presets(pinned, summarise(provisional, data.dataset))
+    config._chosen = settings
     if digest([hashed_keys(config), data.fingerprints, share], len(stored_hash)) != stored_hash:
         return None
     if version > 1:

@@ -48,19 +48,19 @@ def loaded_weights_fingerprint(config: Config) -> str | None:
 
     Random ones are left out, since another processor can round the same draws differently.
     """
-    if not plugins.is_plugin(config.model.name):
+    if not (plugins.is_plugin(config.model.name) and config._summary):
         return None
-    create = plugins.load(config.model.name, {})
+    create, sizes = (
+        plugins.load(config.model.name, {}),
+        (len(config.data.mean or ()), config._summary.classes),
+    )
     options = plugins.checked_options(create, config.model.options, "model", 2)
-    classes, channels = config._summary.classes if config._summary else 0, config.data.mean or ()
-    if not classes:
-        return None  # The data is not yet loaded.
     states = []
     for seed in (0, 1):
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
             try:
-                states.append(create(len(channels), classes, **options).state_dict())
+                states.append(create(*sizes, **options).state_dict())
             except FileNotFoundError:
                 return None  # A run that has begun holds the file's weights in its checkpoint.
     first, second = states

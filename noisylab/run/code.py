@@ -7,6 +7,7 @@ from itertools import count
 
 from lightning_modules.registry import METHODS
 from noisylab import __version__, plugins
+from noisylab.config.data_presets import DataSummary
 from noisylab.config.loading import Settings, flattened
 from noisylab.config.resolving import resolve
 from noisylab.config.schema import Config, parts
@@ -65,7 +66,9 @@ def restart_if_edited(stored: Specification | None, settings: Settings) -> bool:
         return False
     from noisylab.run.trainer import is_first_process
 
-    config, path = resolve(settings), stored.folder.path.resolve()
+    # The summary gives the sizes that a plug-in network must be built with to show its weights.
+    summary = stored.record.get("data_summary") and DataSummary(*stored.record["data_summary"])
+    config, path = resolve(settings, summary), stored.folder.path.resolve()
     if not (edited := " and ".join(edited_code(stored, code_fingerprints(config)))):
         return False
     if not is_first_process(config):

@@ -64,10 +64,9 @@ def summary_of(config: Config, dataset: Dataset) -> DataSummary:
 
 def resolved_on(provisional: Config, dataset: Dataset) -> Config:
     """The config with the presets that depend on the data."""
-    config, summary = provisional, summary_of(provisional, dataset)
+    config, channels = provisional, dataset.train.images.shape[3]
     if not published_summary(provisional):
-        config = resolve(provisional._chosen, summary)
-    config._summary, channels = summary, dataset.train.images.shape[3]
+        config = resolve(provisional._chosen, summary_of(provisional, dataset))
     if not len(config.data.mean or ()) == len(config.data.std or ()) == channels:
         raise UserError(f"data.mean and data.std need {channels} value(s), one for each channel.")
     return config

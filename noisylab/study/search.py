@@ -32,6 +32,7 @@ from noisylab.errors import UserError
 from noisylab.output.console import show_table
 from noisylab.output.files import write_csv, write_text
 from noisylab.run.augmentation import augmentation_callbacks
+from noisylab.run.code import code_fingerprints, handle_edits
 from noisylab.run.folder import locked
 from noisylab.study.playoff import Outcomes, gaps, leaders, play_off
 from noisylab.study.search_folder import open_search
@@ -94,6 +95,9 @@ def run_search(
         raise UserError("A search runs on one device; leave out trainer.devices.")
     search = open_search(merged(settings, WHOLE), share)
     config, dataset, folder = search.config, search.data.dataset, search.folder.path
+    code = code_fingerprints(config)
+    if search.stored:
+        handle_edits(config, search.stored, code, first=True)
     whole = search.data.with_nothing_held_out()
     describe(config, whole)
 
@@ -112,7 +116,7 @@ def run_search(
 
     with locked(folder):
         study = open_study(folder)
-        search.claim(share=share, code={}, precision={})
+        search.claim(share=share, code=code)
         left = [name for name in configs if name not in ended_trials(study)]
         log.info(
             "%d of %d candidates to try, on %d images; %d are held out.",

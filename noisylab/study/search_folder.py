@@ -13,6 +13,7 @@ from noisylab.errors import UserError
 from noisylab.migrations.searches import migrated_search
 from noisylab.output.console import quieten_libraries
 from noisylab.output.formats import SEARCH
+from noisylab.run.code import restart_if_edited
 from noisylab.run.folder import RunFolder
 from noisylab.run.locating import RUNS, find_run, folders_called, new_folder
 from noisylab.run.resolution import Run, load_run, summary_of
@@ -46,10 +47,13 @@ def open_search(settings: Settings, share: float) -> Run:
     prefix, named = RUNS / f"search-{draft.name}", None
     if draft.output_dir:
         named = RunFolder(Path(draft.output_dir).expanduser())
-        if (stored := Specification.read(named, SEARCH)) and stored.record["share"] == share:
+        stored = Specification.read(named, SEARCH)
+        if stored and not restart_if_edited(stored, settings) and stored.record["share"] == share:
             return StoredRun(stored, settings).run(named=False)
-    elif found := find_run(prefix, settings, SEARCH, lambda s: s.record["share"] == share):
-        return found
+    else:
+        found = find_run(prefix, settings, SEARCH, lambda other: other.record["share"] == share)
+        if found and not restart_if_edited(found.stored, settings):
+            return found
     for folder in [named] if named else folders_called(prefix):
         if found := migrated(folder, settings, share):
             return found

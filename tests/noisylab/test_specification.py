@@ -214,6 +214,9 @@ def test_weights_that_a_plug_in_loads_are_part_of_the_run(config, network_file):
     write_weights(1)
     with pytest.raises(UserError, match="the weights that it loads"):
         run(name, "output_dir=unbroken", config=config)
+    shutil.copytree("unbroken", "again")
+    run(name, "output_dir=again", "on_code_change=restart", config=config)
+    assert not load_model("again", trust_code=True)(images).equal(expected)
 
     Path("hidden.pt").unlink()
     assert load_model("unbroken", trust_code=True)(images).equal(expected)
@@ -316,3 +319,12 @@ def test_an_audit_of_a_run_reads_its_manifest(method, cli, monkeypatch):
     assert cli("audit", "run", *LOCAL)[0] == 0
     assert len(rows_of("audit/issues.csv")) == 60
     assert "judges that run's samples" in cli("audit", "run", "data.subset=10")[1]
+
+
+def test_a_search_notices_an_edit_of_its_network(network_file, cli):
+    search = "search", "data.name=digits", "data.subset=100", "trainer.max_epochs=1"
+    search += "model.name=net.py:create", "--candidate", "[]"
+    assert cli(*search)[0] == 0 and "0 of 1 candidates" in cli(*search)[1]
+    Path("net.py").write_text(NETWORK.replace("relu", "tanh"))
+    assert "has changed" in cli(*search)[1]
+    assert "1 of 1 candidates" in cli(*search, "on_code_change=restart")[1]

@@ -47,7 +47,7 @@ def in_onnx(trunk: Any, image: Tensor, identity: str, bits: int) -> Features:
         runtime()
         from onnxruntime.quantization import quantize_dynamic
 
-        log.info("Preparing a %d-bit copy of the network; this is done once.", bits)
+        log.info("Preparing a copy of the network in %d bits; this is done once.", bits)
         graph = to_onnx(
             trunk.body, trunk.normalised(image).contiguous(), "features", any_batch=False
         )
