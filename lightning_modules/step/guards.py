@@ -8,7 +8,6 @@ import operator
 import pickle
 import random
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,9 @@ from lightning_modules.step.state import Snapshot
 
 # Through these a loss reaches state that no guard can watch.
 UNWATCHABLE = ("trainer", "data", "loop", "log", "log_dict", "logger", "optimizers")
+SCALARS = int | float | str | torch.dtype | torch.device | None
+ARRAYS = np.ndarray | np.generic
+GENERATORS = np.random.Generator | np.random.RandomState | random.Random
 Fingerprints = dict[str, object]
 
 
@@ -31,16 +33,16 @@ class NotCapturable(Exception):
 
 def fingerprint(value: Any) -> object:
     """What a graph fixes about a value: a device tensor's address, and anything else's content."""
+    if isinstance(value, SCALARS):
+        return repr(value)  # As text, NaN equals itself.
     if isinstance(value, Tensor):
         if value.is_cpu:
             return value.detach().flatten().contiguous().view(torch.uint8).numpy().tobytes()
         return value.data_ptr(), value.shape
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, ARRAYS):
         return value.tobytes()
-    if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+    if isinstance(value, GENERATORS):
         return pickle.dumps(value)
-    if isinstance(value, bool | int | float | str | torch.dtype | torch.device | None):
-        return repr(value)  # As text, NaN equals itself.
     return id(getattr(value, "__func__", value))  # Each access to a method makes a new object.
 
 
@@ -117,7 +119,10 @@ class Guard:
                 f"the loss changes {changed}, which is not a tensor written in place"
             )
         self.read, self.submodules = self.values_read(), self.values_in_submodules()
-        self.tables = [vars(part) for part in self.module.modules() if part is not self.module]
+        tables = [vars(part) for part in self.module.modules() if part is not self.module]
+        # Two flat lists let every step look at all these attributes without a Python loop.
+        self.tables = [table for table in tables for key in table if key not in TORCH_INTERNALS]
+        self.keys = [key for table in tables for key in table if key not in TORCH_INTERNALS]
         self.held = self.objects_held()
 
     def attributes(self, names: Sequence[str]) -> dict[str, Any]:
@@ -148,7 +153,7 @@ class Guard:
         return fingerprints(self.attributes(list(self.module._modules)), self.module)
 
     def objects_held(self) -> list[Any]:
-        return list(chain.from_iterable(map(dict.values, self.tables)))
+        return list(map(dict.get, self.tables, self.keys))
 
     def changed(self, thorough: bool) -> str | None:
         """The name of a value that is no longer as it was captured.
@@ -158,6 +163,6 @@ class Guard:
         if changed := first_change(self.read, self.values_read()):
             return changed
         held, self.held = self.held, self.objects_held()
-        if thorough or len(held) != len(self.held) or not all(map(operator.is_, held, self.held)):
+        if thorough or not all(map(operator.is_, held, self.held)):
             return first_change(self.submodules, self.values_in_submodules())
         return None
