@@ -1,7 +1,8 @@
 # The three runs of `noisylab demo`. A row's `name` is its title there.
 base:
   extends: demo.yaml
-  # At the usual rate and schedule, how far the network memorises wrong labels is left to chance.
+  # With the data's presets, how far the network memorises wrong labels is left to chance.
+  trainer.max_epochs: 60
   optimizer: {lr: 0.01, schedule: cosine}
 rows:
   standard: {name: Standard training}

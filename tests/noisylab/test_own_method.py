@@ -37,7 +37,7 @@ def test_the_example_in_the_docs(cli):
     assert noisylab.check_method(EXAMPLE) == ALL_CHECKS
 
     whole = "wandb.mode=disabled", "trainer.accelerator=cpu"
-    whole += "optimizer.lr=0.01", "optimizer.schedule=cosine"  # as in the demo, which memorises
+    whole += "optimizer.lr=0.01", "optimizer.schedule=cosine"  # so that the baseline memorises
     plain = noisylab.train("demo.yaml", *whole)
     own = noisylab.train("demo.yaml", *whole, {"method.name": EXAMPLE})
     assert own["last_acc"] > plain["last_acc"] + 10

@@ -205,7 +205,7 @@ def test_penalties_survive_certain_predictions():
 
 def test_dividemix_ends_well_above_standard_training():
     whole = "data.subset=null", "data.batch_size=64", "trainer.max_epochs=40"
-    whole += "optimizer.lr=0.01", "optimizer.schedule=cosine"  # as in the demo, which memorises
+    whole += "optimizer.lr=0.01", "optimizer.schedule=cosine"  # so that the baseline memorises
     standard = run(*whole, config="demo.yaml")
     robust = run(*whole, "method.name=dividemix", "output_dir=dividemix", config="demo.yaml")
     assert standard["best_acc"] - standard["last_acc"] > 10
