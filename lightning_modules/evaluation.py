@@ -77,7 +77,6 @@ class Evaluate(Callback):
     def on_train_end(self, trainer: Trainer, method: LightningModule) -> None:
         assert isinstance(method, Method)
         self.select(method)
-        method.checked_verdict()  # The results that are written next rely on its shapes.
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.best}

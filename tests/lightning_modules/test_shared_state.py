@@ -29,3 +29,7 @@ def test_a_queue_without_a_rule_fails_the_check(method, said):
 @pytest.mark.parametrize("method", ["WithRules", "NeighbourVotes"])
 def test_a_method_that_says_how_its_state_merges_passes(method):
     assert noisylab.check_method(f"mine.py:{method}") == list(CHECKS)
+
+
+def test_the_same_method_passes_on_frozen_features():
+    assert noisylab.check_method("mine.py:NeighbourVotes", "model.frozen=true") == list(CHECKS)
