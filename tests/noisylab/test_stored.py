@@ -127,6 +127,13 @@ def test_a_run_that_was_made_longer_keeps_its_schedule(index, cli):
 
 
 @version_2
+def test_a_run_whose_config_discarded_its_methods_augmentation_goes_on(index, cli):
+    command, folder = index["runs"]["demo"].values()
+    assert "Augment: ['mixup']" in cli("train", *command.split())[1]
+    assert_same_table(f"{folder}/metrics.csv", "expected/demo/metrics.csv")
+
+
+@version_2
 def test_a_stored_grid_is_finished_and_its_seeds_are_averaged(cli):
     assert "4 runs in runs/study, 2 of them done" in cli("grid", "study.yaml", "--dry-run")[1]
     from noisylab.run.training import train

@@ -35,6 +35,7 @@ RUNS = {
     "finished_probe": ("probe.yaml", f"{DIGITS} data.validation=0.2", False),
     "as_version1": ("dividemix_cutmix.yaml", f"{PHOTOS} version=1 output_dir=as_version1", True),
     "coteaching": ("coteaching.yaml", DIGITS, True),
+    "demo": ("demo.yaml", f"{DIGITS} method.name=dividemix output_dir=demo", True),
     "plugin": ("standard.yaml", f"{DIGITS} method.name=mine.py:Mine output_dir=plugin", True),
 }
 LENGTHENED = f"-c dividemix.yaml {DIGITS} output_dir=lengthened"
