@@ -176,3 +176,8 @@ def test_a_search_and_an_audit_take_a_method_on_features(cli):
     photo_folder("set", each=40, wrong=3)
     assert cli("audit", "set", *LOCAL, "method.name=sieve", "model.frozen=true")[0] == 0
     assert len(issues_of("wrong_label")) == 9
+
+
+def test_a_frozen_network_with_random_weights_is_pointed_out(caplog):
+    run(*FROZEN, "trainer.max_epochs=1")
+    assert "The frozen resnet18 has random weights" in caplog.text

@@ -1,6 +1,7 @@
 """`model.frozen=true`: cached features replace the images, and only a head is trained."""
 
 import copy
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,9 +22,12 @@ from noisylab.data.preparation import Prepared
 from noisylab.models import TrainedModel
 from noisylab.models.typicality import ClassMeans, fit_class_means
 from noisylab.output.tensors import load_tensors
+from noisylab.plugins import is_plugin
 from noisylab.run.devices import device_of
 from noisylab.run.features.extraction import Extractor
 from noisylab.run.stages import PixelStage, create_network, seed_network
+
+log = logging.getLogger(__name__)
 
 
 def feature_matrix(split: Split) -> Tensor:
@@ -58,6 +62,13 @@ class FeatureStage(PixelStage):
     def extracted(
         cls, config: Config, data: Prepared, checkpoint: Path | None = None
     ) -> "FeatureStage":
+        model = config.model
+        if not (model.pretrained or model.weights or is_plugin(model.name)):
+            log.warning(
+                "The frozen %s has random weights. Name pretrained ones, as resnet50.a1_in1k "
+                "does, or set model.weights.",
+                model.name,
+            )
         backbone = create_network(config, data.dataset, 0, resuming=bool(checkpoint)).eval()
         if checkpoint:
             backbone.load_state_dict(load_tensors(checkpoint)["model"]["weights"][0])
