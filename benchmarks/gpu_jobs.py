@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.common import ROOT, module_command
-from lightning_modules.methods.probe import BACKBONE
+from noisylab.config.frozen import BACKBONE
 from noisylab.config.loading import load
 from noisylab.config.resolving import resolve
 
@@ -97,7 +97,7 @@ def all_jobs(folder: Path, overrides: Sequence[str], download: bool = False) -> 
             config="sieve",
         ),
         benchmark("photos"),
-        benchmark("starts"),
+        benchmark("starts", "cv2", "usearch"),  # Its run looks for copies to choose a hold-out.
         benchmark("augmentation"),
         benchmark("own_images", *AUDIT_MODULES, missing=() if download else missing_weights()),
         benchmark("studies", "matplotlib", "wandb"),

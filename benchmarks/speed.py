@@ -261,6 +261,8 @@ def main(
     parts: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(PARTS)}.")] = None,
 ):
     gpu = torch.cuda.get_device_name() if GPU else "No GPU"
+    if STAND_IN in os.environ:
+        gpu = "A rehearsal on the stand-in GPU, whose times mean nothing"
     print(f"{gpu}, {cores()} cores, torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["NOISYLAB_CACHE"] = f"{scratch}/cache"

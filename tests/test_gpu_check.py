@@ -1,10 +1,12 @@
 import os
+import re
 import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, finish, start
+from helpers import ROOT, finish, json_of, start
 
+from benchmarks.common import write_arrays
 from benchmarks.gpu_check import named, work_through
 from benchmarks.gpu_jobs import Job, all_jobs
 from noisylab.config.loading import load
@@ -90,6 +92,18 @@ def test_its_runs_resolve():
     runs = [command[command.index("--config") + 1 :] for command in commands]
     epochs = [resolve(load(config, overrides)).trainer.max_epochs for config, *overrides in runs]
     assert epochs == [200] * 4 + [100] * 3 + [120]
+
+
+def test_it_trains_uninstalled_and_names_what_it_skips():
+    Path("data").mkdir()
+    write_arrays(Path("data/cifar10.npz"), 600, 200)
+    jobs = "--job=cifar10-20", "--job=mnist-90", "--job=speed-own_images"
+    short = "model.name=small_cnn", "trainer.max_epochs=1"
+    on_a_bare_machine("-m", "benchmarks.gpu_check", "--stand-in", "--folder=out", *jobs, *short)
+    assert json_of("out/cifar10-20/result.json")["hardware"]["device"] == "Stand-in GPU"
+    assert "W&B" not in Path("out/cifar10-20.done").read_text()
+    assert "mnist-90: skipped, since it needs mnist in data" in results()
+    assert re.search("speed-own_images: skipped, .* cv2, .*DINOv2's weights", results())
 
 
 def test_the_tests_are_collected_without_the_optional_libraries():

@@ -3,6 +3,9 @@
 from contextlib import suppress
 
 import pytest
+
+pytest.importorskip("matplotlib")
+
 import torch
 from helpers import QUICK, assert_same_run, rows_of, run
 from PIL import Image

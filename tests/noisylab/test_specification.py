@@ -5,6 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+
+pytest.importorskip("pandas")
+pytest.importorskip("cv2")
+pytest.importorskip("usearch")
+
 import torch
 from helpers import LOCAL, assert_same_run, json_of, photo, photo_folder, rows_of, run
 from pytorch_lightning import Callback
