@@ -8,8 +8,7 @@ def stratified_group_folds(
 ) -> np.ndarray:
     """A fold for each sample. Whole groups are shuffled, then dealt out in turn, class by class.
 
-    scikit-learn's StratifiedGroupKFold places one group at a time in Python, which takes minutes
-    for a million.
+    scikit-learn's StratifiedGroupKFold gives other folds, and loops over the groups in Python.
     """
     groups = np.arange(len(labels)) if groups is None else groups
     _, firsts, numbers = np.unique(groups, return_index=True, return_inverse=True)

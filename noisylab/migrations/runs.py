@@ -13,7 +13,7 @@ from noisylab.output.formats import LOG
 FROM_THE_LENGTH = ("method.warmup_epochs", "optimizer.drop_epoch")
 
 # These built-in configs set `augment: []`, and now leave that key to the method's presets.
-WITH_NO_AUGMENT = ("standard", "demo")
+WITH_NO_AUGMENT = ("standard.yaml", "demo.yaml")
 
 
 def was_made_longer(folder: Path) -> bool:
@@ -25,7 +25,7 @@ def chosen_keys(version: int, settings: Settings, folder: Path) -> Settings:
     keys = result_keys(settings)
     presets = [key for key, old in changed_presets(version, keys).items() if keys.get(key) == old]
     presets += ["model.frozen", *["data.mirror"] * (version == 1)]
-    if settings["name"] in WITH_NO_AUGMENT and keys["augment"] in ([], ["mixup"]):
+    if f"{settings['name']}.yaml" in WITH_NO_AUGMENT and keys["augment"] in ([], ["mixup"]):
         presets += ["augment", "method.warmup_augment"]
     presets += FROM_THE_LENGTH if was_made_longer(folder) else ()
     return {key: value for key, value in keys.items() if key not in presets}

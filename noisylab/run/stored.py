@@ -78,8 +78,11 @@ class StoredRun:
         if weights_fingerprint(config.model) != self.record.get("weights_fingerprint"):
             raise self.changed("weights (model.weights)")
 
-    def check_inputs(self, config: Config, may_ignore_new_images: bool) -> None:
-        """The manifest says what to train on, and this tells whether the user still means that."""
+    def check_inputs(self, config: Config, is_resuming: bool) -> None:
+        """The manifest says what to train on, and this tells whether the user still means that.
+
+        A named run that `is_resuming` needs only its own images, with the labels that they had.
+        """
         if self.manifest is None:
             return
         stamps = input_stamps(config, self.manifest)
@@ -87,16 +90,19 @@ class StoredRun:
         # A plug-in's noise may come from files that no stamp covers.
         if not differing and not plugins.is_plugin(config.noise.kind):
             return
+        may_go_on = is_resuming and has_files(config) and differing == {"files"}
         try:
             source = load_source(config)
             now = prepared_from(config, source, hold_out=no_hold_out).fingerprints
         except DataError as error:
+            if may_go_on:
+                log.warning("The run goes on from its manifest, although: %s", error)
+                return
             raise self.changed("data", str(error)) from error
         changed = [key for key in now if now[key] != self.record[key]]
         if not changed:
             return
-        tolerated = may_ignore_new_images and has_files(config) and differing == {"files"}
-        if not (tolerated and only_adds_images(source, self.manifest)):
+        if not (may_go_on and only_adds_images(source, self.manifest)):
             raise self.changed(changed[0].removesuffix("_fingerprint"))
         log.warning("The run goes on without the images that were added since it began.")
 

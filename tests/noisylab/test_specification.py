@@ -333,3 +333,13 @@ def test_a_search_notices_an_edit_of_its_network(network_file, cli):
     Path("net.py").write_text(NETWORK.replace("relu", "tanh"))
     assert "has changed" in cli(*search)[1]
     assert "1 of 1 candidates" in cli(*search, "on_code_change=restart")[1]
+
+
+def test_a_stopped_run_does_not_need_its_list():
+    lines = (f"{file},{file.parent.name}" for file in sorted(photo_folder("set").glob("*/*")))
+    Path("list.csv").write_text("\n".join(["path,label", *lines]))
+    settings = *PHOTOS, "data.root=list.csv"
+    run(*settings, "output_dir=unbroken")
+    stopped(*settings)
+    Path("list.csv").unlink()
+    assert_same_run(run(*settings)["output_dir"], "unbroken")
