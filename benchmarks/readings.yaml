@@ -8,11 +8,11 @@ base:
   wandb.mode: disabled
 rows:
   as shipped: {}
-  default initialisation: {model.name: "readings.py:default_initialisation"}
-  zero residual: {model.name: "readings.py:zero_residual"}
+  default initialisation: {model.name: "benchmarks/readings.py:default_initialisation"}
+  zero residual: {model.name: "benchmarks/readings.py:zero_residual"}
   float32: {trainer.precision: 32-true}
-  3x3 pooled: {model.name: "readings.py:small_kernel_pooled"}
-  7x7 unpooled: {model.name: "readings.py:large_kernel_unpooled"}
+  3x3 pooled: {model.name: "benchmarks/readings.py:small_kernel_pooled"}
+  7x7 unpooled: {model.name: "benchmarks/readings.py:large_kernel_unpooled"}
 columns:
   CIFAR-10 20%: {data.name: cifar10, noise.rate: 0.2}
   CIFAR-10 80%: {data.name: cifar10, noise.rate: 0.8}
