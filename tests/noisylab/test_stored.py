@@ -14,7 +14,7 @@ RUNS = {
     1: ("standard", "dividemix", "sieve", "photos", "finished_photos", "short_cifar", "named"),
     2: (
         *("squeezed", "listed", "finished_photos", "other_rate", "probe", "finished_probe"),
-        *("as_version1", "coteaching", "plugin"),
+        *("as_version1", "version1_list", "version1_labels", "coteaching", "plugin"),
     ),
 }
 both_versions = pytest.mark.parametrize("version", [1, 2])
@@ -62,7 +62,8 @@ def test_the_same_command_finishes_a_stored_run(name, index, cli):
     assert_same_table("predictions.csv", f"expected/{name}/predictions.csv")
     assert "already finished" in cli("train", *command.split())[1]
     # The paths in the old file are those of the machine that wrote it.
-    paths = [word for word in command.split() if word.startswith("data.root")] or ["data.root=data"]
+    paths = [word for word in command.split() if word.startswith(("data.root", "noise.path"))]
+    paths = paths or ["data.root=data"]
     for config in ("old.yaml", f"{folder}/config.yaml"):
         assert "already finished" in cli("train", "--config", config, *paths)[1]
 

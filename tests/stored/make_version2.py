@@ -25,6 +25,8 @@ SHARED = "trainer.accelerator=cpu wandb.mode=disabled trainer.max_epochs=4 model
 DIGITS = f"{SHARED} data.name=digits data.subset=200 data.test_subset=100 data.batch_size=32"
 FILES = f"{SHARED} data.name=folder data.size=8 data.batch_size=16"
 PHOTOS = f"{FILES} data.root=photos"
+OLD_LIST = f"{FILES} data.root=list.csv version=1 output_dir=version1_list"
+OLD_PHOTOS = f"{PHOTOS} version=1 output_dir=version1_labels"
 # Each is a config, its overrides, and whether it is stopped in its third epoch.
 RUNS = {
     "squeezed": ("sieve.yaml", f"{PHOTOS} data.fit=squeeze data.holdout=0.2", True),
@@ -34,6 +36,13 @@ RUNS = {
     "probe": ("probe.yaml", PHOTOS, True),
     "finished_probe": ("probe.yaml", f"{DIGITS} data.validation=0.2", False),
     "as_version1": ("dividemix_cutmix.yaml", f"{PHOTOS} version=1 output_dir=as_version1", True),
+    # Version 1 took the map's 0 for a class number and its 2 for a name.
+    "version1_list": ("standard.yaml", f'{OLD_LIST} noise.kind=matrix noise.map={{"0":2}}', True),
+    "version1_labels": (
+        "standard.yaml",
+        f"{OLD_PHOTOS} noise.kind=file noise.path=given.csv",
+        True,
+    ),
     "coteaching": ("coteaching.yaml", DIGITS, True),
     "demo": ("demo.yaml", f"{DIGITS} method.name=dividemix output_dir=demo", True),
     "plugin": ("standard.yaml", f"{DIGITS} method.name=mine.py:Mine output_dir=plugin", True),
@@ -77,6 +86,8 @@ def write_inputs():
             lines.append(f"photos/{name}/{number}.png,{name},patient {number // 2},note {number}")
     shutil.copy("photos/1/0.png", "photos/1/copy.png")
     Path("list.csv").write_text("\n".join(lines))
+    given = (f"{index},{(0, 2, 10)[index % 3]}" for index in range(91))
+    Path("given.csv").write_text("\n".join(["index,label", *given]))
     Path("mine.py").write_text(PLUGIN)
     Path("study.yaml").write_text(STUDY)
 
