@@ -2,7 +2,7 @@
 # The rate is constant, as in the first half of a full run.
 base:
   extends: standard.yaml
-  trainer.max_epochs: 15
+  trainer.max_epochs: 12
   optimizer.schedule: constant
   noise.kind: symmetric
   wandb.mode: disabled
