@@ -42,7 +42,15 @@ def with_copies(photos, root, each, seed):
     return pairs
 
 
-def scans(root, count, seed):
+def burst(image, frames, shake, draws):
+    """Frames that differ by sensor noise and exposure. `shake` is a share of the side."""
+    for _ in range(frames):
+        pixels = np.asarray(cropped(image, 1 - shake, draws).resize(image.size), float)
+        pixels = pixels * draws.uniform(0.95, 1.05) + draws.normal(0, 3, pixels.shape)
+        yield Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def scans(root, count, seed, askew=True):
     """Two printed forms, each filled in differently every time, and scanned a little askew."""
     draws, font = np.random.default_rng(seed), ImageFont.load_default(11)
     for number in range(count):
@@ -55,7 +63,8 @@ def scans(root, count, seed):
             letters = draws.choice(list("abcdefghiklmnoprstuw    "), draws.integers(5, 30))
             pen.text((20, top + 4), f"Item {line + 1}:  {''.join(letters)}", 0, font)
         shift = tuple(draws.uniform(-4, 4, 2))
-        page = page.rotate(draws.normal(0, 0.7), 3, translate=shift, fillcolor=250)
+        if askew:
+            page = page.rotate(draws.normal(0, 0.7), 3, translate=shift, fillcolor=250)
         (root / f"form{form}").mkdir(parents=True, exist_ok=True)
         page.save(root / f"form{form}/{number}.jpg", quality=85)
     return root

@@ -51,13 +51,14 @@ class Pictures:
         def search(_: np.ndarray) -> list[bytes]:
             log.info("Looking for copies among %s images.", f"{len(self.contents):,}")
             distinct = None if features is None else features[self.first_rows]
-            return [np.array(links_between(self.sketches(), distinct), np.int64).tobytes()]
+            return [np.array(links_between(self.sketches(), distinct), np.float64).tobytes()]
 
         key = fingerprint("".join(self.names).encode(), b"" if features is None else features)
-        (found,) = cached("copies 1", [key], search)
+        (found,) = cached("copies 2", [key], search)
         first_rows = self.first_rows.tolist()
         links = [
-            Link(first_rows[first], first_rows[second], bool(turned))
-            for first, second, turned in np.frombuffer(found or b"", np.int64).reshape(-1, 3)
+            Link(first_rows[int(first)], first_rows[int(second)], bool(turned), score)
+            for first, second, turned, score in np.frombuffer(found or b"").reshape(-1, 4).tolist()
         ]
-        return Copies(self.contents, links + exact_links(self.contents))
+        copies = [link for link in links if link.is_copy] + exact_links(self.contents)
+        return Copies(self.contents, copies, [link for link in links if not link.is_copy])

@@ -12,6 +12,11 @@ class Link(NamedTuple):
     first: int
     second: int
     turned: bool  # One is a mirror image of the other, or is turned by more than 45 degrees.
+    score: float = 1.0  # from 0 to 1
+
+    @property
+    def is_copy(self) -> bool:
+        return self.score > 0.5
 
 
 class Copies(NamedTuple):
@@ -19,6 +24,7 @@ class Copies(NamedTuple):
 
     contents: list[str]
     links: list[Link]
+    near_misses: Sequence[Link] = ()  # the closest pairs that are not copies
 
     @property
     def groups(self) -> np.ndarray:
