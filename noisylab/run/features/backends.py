@@ -31,10 +31,17 @@ class InferenceBackend(NamedTuple):
     features: Features
 
 
-def in_lower_precision(trunk: nn.Module, dtype: torch.dtype) -> Features:
+def in_float16(trunk: nn.Module) -> Features:
+    """Under autocast, which keeps in float32 the operations that could overflow."""
     lowered = copy.copy(trunk)
-    lowered.autocast = dtype  # type: ignore[assignment]
+    lowered.autocast = torch.float16  # type: ignore[assignment]
     return lowered
+
+
+def in_bfloat16(trunk: Any) -> Features:
+    """The weights are cast once. Autocast would cast them, and each layer's input, every time."""
+    body = copy.deepcopy(trunk.body).bfloat16()
+    return lambda images: body(trunk.normalised(images).bfloat16()).float()
 
 
 def in_onnx(trunk: Any, image: Tensor, identity: str, bits: int) -> Features:
@@ -89,16 +96,19 @@ def candidates(
             yield EXACT, partial(in_onnx, trunk, images[:1], identity, 32)
         return
     if images.is_cuda:
-        yield "float16", partial(in_lower_precision, trunk, torch.float16)
+        yield "float16", partial(in_float16, trunk)
+    if not images.is_cpu:
+        return
+    found: list[tuple[str, Callable[[], Features]]] = []
     if in_graph:
         # Without VNNI, sums of 8-bit products can saturate.
         bits = 8 if torch.cpu._is_vnni_supported() else 7
-        yield f"int{bits}", partial(in_onnx, trunk, images[:1], identity, bits)
-    if images.is_cpu and has_native_bfloat16():
-        gains = gains_from_bfloat16(trunk, images[:1], len(images))
-        trunk.eval()
-        if gains:
-            yield "bfloat16", partial(in_lower_precision, trunk, torch.bfloat16)
+        found.append((f"int{bits}", partial(in_onnx, trunk, images[:1], identity, bits)))
+    if has_native_bfloat16() and gains_from_bfloat16(trunk, images[:1], len(images)):
+        found.append(("bfloat16", partial(in_bfloat16, trunk)))
+    trunk.eval()
+    # Intel's matrix units make bfloat16 the quicker of the two.
+    yield from reversed(found) if torch.cpu._is_amx_tile_supported() else found
 
 
 @torch.no_grad()
