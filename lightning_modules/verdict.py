@@ -1,6 +1,6 @@
 """What a method makes of each training label."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -16,10 +16,11 @@ class Verdict(NamedTuple):
     transition: Tensor | None = None  # estimated: (true class, given label)
     interval: tuple[float, float] | None = None  # of the estimated share of wrong labels
     caution: str | None = None  # why that estimate cannot be trusted
-    # Judges samples outside the training set: (features, labels, related_rows) gives the posterior
-    # over the true class, and the logits. `related_rows[i]` is a training row of which sample i is
-    # a copy or a group-mate, or -1.
-    judge: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]] | None = None
+    predicted: Tensor | None = None  # each sample's class by a model that never saw its label
+    inseparable: Sequence[tuple[int, int]] = ()  # pairs of classes that it cannot tell apart
+    # Gives the verdict on a split other than the training set, from (features, labels, related).
+    # `related[i]` is a training row of which sample i is a copy or a group-mate, or -1.
+    judge: Callable[[Tensor, Tensor, Tensor], "Verdict"] | None = None
 
 
 def check_verdict(verdict: Any, samples: int, classes: int) -> None:

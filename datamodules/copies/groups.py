@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
+from numpy.lib.recfunctions import repack_fields
 
 from datamodules.cache import cached
 from datamodules.content import contents_of
@@ -44,6 +45,12 @@ class Pictures:
             keypoints = len(self.names) <= MOST_WITH_KEYPOINTS and self.are_large()
             self.cached_sketches = sketches_of(self.dataset, self.samples, self.names, keypoints)
         return self.cached_sketches
+
+    def measures(self) -> np.ndarray:
+        """The fields of each sample's sketch that tell its quality."""
+        return repack_fields(self.sketches()[["read", "brightness", "contrast", "sharpness"]])[
+            self.numbers
+        ]
 
     def copies(self, features: np.ndarray | None = None) -> Copies:
         """With a network's `features`, one row a sample, a few more cropped copies are found."""

@@ -17,9 +17,9 @@ from noisylab.audit.choices import (
     probe_settings,
 )
 from noisylab.audit.findings import Findings
-from noisylab.audit.finetune import classes_by, finetune
+from noisylab.audit.finetune import finetuned_if_better
 from noisylab.audit.probing import judge_features
-from noisylab.audit.quality import faults_of
+from noisylab.audit.quality import quality_of
 from noisylab.audit.review import write_review
 from noisylab.audit.reviewed import marks_in
 from noisylab.audit.summary import show, summary_of
@@ -65,7 +65,10 @@ def claim(folder: Path) -> None:
         raise UserError(f"{folder} holds files of something else; choose another output_dir.")
 
 
-def by_probe(config: Config, data: Prepared) -> tuple[Findings, TrainedModel]:
+def by_probe(
+    config: Config, data: Prepared, folder: Path, finetuning: Settings | None
+) -> tuple[Findings, TrainedModel]:
+    """With the settings of a `finetuning`, the model is the fine-tuned one if that is better."""
     if not config.model.frozen:
         raise UserError(
             "An audit judges by the probe. Add --method finetune to train a method too."
@@ -75,11 +78,16 @@ def by_probe(config: Config, data: Prepared) -> tuple[Findings, TrainedModel]:
     dataset, features = stage.data.dataset, stage.features.splits.values()
     pictures = Pictures(dataset, list(dataset.splits.values()))
     copies = pictures.copies(np.vstack([feature_matrix(split) for split in features]))
-    faults = faults_of(pictures.sketches())[pictures.numbers]
+    quality = quality_of(pictures.measures(), list(map(len, features)))
     verdicts, method, means = judge_features(stage, copies)
+    findings = Findings(dataset, verdicts, copies, quality, marks_in(config, dataset))
+    if finetuning is not None and (
+        tuned := finetuned_if_better(stage, copies, findings, finetuning, folder)
+    ):
+        return findings, tuned
     model = stage.model_of(method.deployed)
     model.means = means
-    return Findings(dataset, verdicts, copies, faults, marks_in(config, dataset)), model
+    return findings, model
 
 
 def by_run(run: RunFolder, config: Config, data: Prepared) -> Findings | None:
@@ -89,9 +97,9 @@ def by_run(run: RunFolder, config: Config, data: Prepared) -> Findings | None:
         return None
     describe(config, data)
     dataset = replace(data.dataset, skipped=skipped)
-    pictures = Pictures(dataset, [part.split for part in verdicts.parts])
-    faults = faults_of(pictures.sketches())[pictures.numbers]
-    return Findings(dataset, verdicts, pictures.copies(), faults, marks_in(config, dataset))
+    pictures = Pictures(dataset, splits := [part.split for part in verdicts.parts])
+    quality = quality_of(pictures.measures(), list(map(len, splits)))
+    return Findings(dataset, verdicts, pictures.copies(), quality, marks_in(config, dataset))
 
 
 def write_audit(
@@ -167,12 +175,6 @@ def run_audit(
     else:
         config, data = load_run(merged(probe_settings(), data_at(path), for_probe), auditing=True)
     with locked(folder):
-        findings, model = by_probe(config, data)
-        if with_finetuning:
-            data_read = replace(data, dataset=findings.dataset)
-            opinion = findings.verdicts.parts[0].opinion
-            model = finetune(config, data_read, model, opinion, overrides, folder)
-            if (test := findings.dataset.test) is not None:
-                findings.predicted[findings.splits == "test"] = classes_by(model, test, config)
+        findings, model = by_probe(config, data, folder, overrides if with_finetuning else None)
         write_audit(findings, model, config, data, folder)
     return findings

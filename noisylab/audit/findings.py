@@ -1,18 +1,28 @@
 """What an audit finds about each image."""
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from datamodules.copies.links import Copies
 from datamodules.dataset import Dataset
+from noisylab.audit.quality import Quality, score_below
 from noisylab.audit.relations import relations_of
 from noisylab.audit.reviewed import mark
 from noisylab.audit.verdicts import Opinion, Verdicts
 
 # With fewer training images than this, a class cannot be told from stray labels.
 SMALLEST_JUDGED = 5
+# A class whose images are under this share as typical as the others is a mixed one, like "other".
+MIXED = 0.8
+
+
+def in_mixed_class(typicality: np.ndarray, given: np.ndarray, training: np.ndarray) -> np.ndarray:
+    of_training = pd.Series(typicality[training])
+    medians = of_training.groupby(given[training]).median()
+    return np.isin(given, medians.index[medians < MIXED * of_training.median()])
 
 
 class Findings:
@@ -23,44 +33,57 @@ class Findings:
         dataset: Dataset,
         verdicts: Verdicts,
         copies: Copies,
-        faults: np.ndarray | None = None,
+        quality: Quality | None = None,
         marks: Collection[str] = (),
     ) -> None:
         self.dataset, self.verdicts, self.classes = dataset, verdicts, dataset.classes
         parts, self.contents = verdicts.parts, copies.contents
         self.samples = [(part.split, row) for part in parts for row in range(len(part.split))]
         self.paths = [path for part in parts for path in part.paths]
-        self.splits = np.repeat([part.name for part in parts], [len(part.split) for part in parts])
-        self.training, self.given = (
-            self.splits == "train",
-            np.hstack([p.split.labels for p in parts]),
-        )
+        sizes = [len(part.split) for part in parts]
+        self.splits = np.repeat([part.name for part in parts], sizes)
+        self.training = self.splits == "train"
+        self.given = np.hstack([part.split.labels for part in parts])
         self.typicality = np.hstack([part.typicality for part in parts])
-        self.faults = np.full(len(self.given), "", object) if faults is None else faults
         opinion = Opinion(*map(np.hstack, zip(*(part.opinion for part in parts), strict=True)))
+        self.predicted, self.held_out = opinion.predicted, opinion.held_out
+        self.finetuning: dict[str, Any] | None = None
 
+        # What was learnt from the training images does not hold for images that are unlike them.
+        shifted = np.repeat([part.is_shifted for part in parts], sizes)
+        quality = quality or Quality.unknown(len(self.given))
+        self.faults = np.where(shifted, "", quality.faults)
         self.sizes = np.bincount(self.given[self.training], minlength=len(self.classes))
         self.too_small = self.sizes < SMALLEST_JUDGED
-        self.clean = np.where(self.too_small[self.given], np.nan, opinion.clean.astype(float))
-        self.judged, self.predicted = ~np.isnan(self.clean), opinion.predicted
+        unjudged = self.too_small[self.given] | shifted
+        self.clean = np.where(unjudged, np.nan, opinion.clean.astype(float))
+        self.judged, self.shifted = ~np.isnan(self.clean), shifted
+        may_stray = self.judged & ~in_mixed_class(self.typicality, self.given, self.training)
+        relations = relations_of(copies, self.given, self.clean, self.training)
+        off_topic = score_below(self.typicality, verdicts.least_typicality)
+        # Each runs from 0 to 1, and an issue is found above 0.5. NaN means that it was not judged.
+        self.scores = {
+            "wrong_label": 1 - self.clean,
+            **relations.scores,
+            "off_topic": np.where(may_stray, off_topic, np.nan),
+            "low_quality": np.where(shifted, np.nan, quality.scores),
+        }
+
         # No class can be suggested for an image that resembles none.
-        stray = self.judged & (self.typicality < verdicts.least_typicality)
+        stray = self.scores["off_topic"] > 0.5
         self.suggested = np.where(self.judged & ~stray, opinion.suggested, self.given)
         self.runner_up = np.where(self.suggested == self.given, opinion.runner_up, self.suggested)
         labels = zip(self.contents, self.given.tolist(), strict=True)
-        self.reviewed = np.array([mark(own, self.classes[label]) in marks for own, label in labels])
-
-        self.group, conflict, leak = relations_of(
-            copies.links, self.given, self.clean, self.training
-        )
+        marked = (mark(content, self.classes[label]) in marks for content, label in labels)
+        self.reviewed, self.group = np.fromiter(marked, bool), relations.group
         open_ = ~self.reviewed
         # A group stays open while any of its images is.
         open_group = (self.group > 0) & (np.bincount(self.group, open_)[self.group] > 0)
         self.flagged = open_ & (self.clean < 0.5) & (self.suggested != self.given)
         self.issues = {
             "wrong_label": self.flagged,
-            "conflict": conflict & open_group,
-            "leak": leak,
+            "conflict": relations.conflict & open_group,
+            "leak": relations.leak,
             "copy": open_group,
             "off_topic": open_ & stray,
             "low_quality": open_ & (self.faults != ""),
@@ -83,6 +106,7 @@ class Findings:
             "split": self.splits,
             "issue": issues,
             "copy_group": pd.Series(self.group, dtype="Int64").mask(self.group == 0),
+            **{f"{kind}_score": s.astype(float).round(4) for kind, s in self.scores.items()},
         }
         # As objects, since a file's name need not be valid Unicode.
         with pd.option_context("future.infer_string", False):

@@ -8,10 +8,16 @@ import numpy as np
 from pytorch_lightning import Callback, Trainer
 from torch import Tensor, nn
 
+from datamodules.batch import generator
+from datamodules.copies.links import Copies
 from datamodules.dataset import Split, fingerprint
+from lightning_modules.folds import stratified_group_folds
 from lightning_modules.method import Batch, Method
 from noisylab.audit.choices import only
-from noisylab.audit.verdicts import Opinion
+from noisylab.audit.findings import Findings
+from noisylab.audit.probing import fitted_method, opinion_of, with_related_grouped
+from noisylab.audit.summary import share
+from noisylab.audit.verdicts import NO_CLASS, Opinion
 from noisylab.config.loading import Settings, merged, nested
 from noisylab.config.recipe import recipe
 from noisylab.config.resolving import resolve
@@ -21,11 +27,13 @@ from noisylab.models import TrainedModel, load_model
 from noisylab.models.outputs import outputs_for
 from noisylab.models.weights import weights_fingerprint
 from noisylab.run.devices import device_of
+from noisylab.run.features.stage import FeatureStage
 from noisylab.run.locating import new_folder, specifications_at
 from noisylab.run.resolution import Run, resolved_on
 from noisylab.run.training import finish
 
 IMAGES_SEEN = 200_000
+FOLDS = 10  # Without a validation split, one of them is held out.
 # The learning rate is small, since the head already fits and large steps would undo pretraining.
 RECIPE = {
     "name": "finetune",
@@ -71,7 +79,6 @@ class StartFrom(Callback):
 
 
 def classes_by(model: TrainedModel, split: Split, config: Config) -> np.ndarray:
-    """So that the accuracy which an audit reports is that of the model which it saves."""
     device = device_of(config)
     model.to(device)
     logits, _ = outputs_for(
@@ -88,7 +95,6 @@ def finetune(
     overrides: Settings,
     folder: Path,
 ) -> TrainedModel:
-    """The last epoch's model: no label outside the training set chooses it."""
     train = data.dataset.train.relabelled(opinion.suggested)
     # A label that is neither clearly right nor clearly wrong would teach a guess.
     train = train.take(np.flatnonzero(~((opinion.clean > 0.1) & (opinion.clean < 0.7))))
@@ -102,6 +108,50 @@ def finetune(
     config.output_dir = run.folder.path.as_posix()
     finish(run, [StartFrom(model)])
     return load_model(run.folder.path, trust_code=True)
+
+
+def finetuned_if_better(
+    stage: FeatureStage, copies: Copies, findings: Findings, overrides: Settings, folder: Path
+) -> TrainedModel | None:
+    """The fine-tuned model if it beats the probe on held-out labels, which are never test labels.
+
+    `findings` are given the comparison, and the predictions of the model that wins.
+    """
+    config, dataset = stage.config, stage.data.dataset
+    features, rows = (
+        with_related_grouped(stage.features.splits, copies),
+        np.arange(len(dataset.train)),
+    )
+    train, held_out = features["train"], findings.splits == "val"
+    if dataset.val is None:
+        draws = generator(config.seed, 0, "fine-tuning")
+        held_out[rows] = stratified_group_folds(train.groups, train.labels, FOLDS, draws) == 0
+    taught, spare = rows[~held_out[rows]], rows[held_out[rows]]
+    # Both models must be blind to the held-out labels, so the probe is fitted again without them.
+    method, verdict = fitted_method(stage, seen := train.take(taught))
+    unseen = features["val"] if dataset.val else train.take(spare)
+    by_probe = opinion_of(method, verdict._replace(judge=None), seen, unseen).predicted
+    data = replace(stage.data, dataset=replace(dataset, train=dataset.train.take(taught)))
+    start, opinion = stage.model_of(method.deployed), opinion_of(method, verdict, seen, seen)
+    model = finetune(config, data, start, opinion, overrides, folder)
+
+    predicted = np.full(len(held_out), NO_CLASS)
+    for name, split in (dataset.splits | {"train": dataset.train.take(spare)}).items():
+        if len(split):
+            places = spare if name == "train" else findings.splits == name
+            predicted[places] = classes_by(model, split, config)
+    probe_right, tuned_right = by_probe == unseen.labels, predicted[held_out] == unseen.labels
+    findings.finetuning = {
+        "images": len(unseen),
+        "probe_acc": share(probe_right, 100),
+        "finetuned_acc": share(tuned_right, 100),
+        "kept": bool(tuned_right.sum() > probe_right.sum()),
+    }
+    if not findings.finetuning["kept"]:
+        return None
+    findings.held_out = predicted
+    findings.predicted = np.where(predicted == NO_CLASS, findings.predicted, predicted)
+    return model
 
 
 def run_for(config: Config, data: Prepared, prefix: Path) -> Run:

@@ -1,85 +1,84 @@
 """Judging labels by a method's verdict, on features that are at hand."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from datamodules.copies.links import Copies
 from datamodules.dataset import Split
 from datamodules.holdout import units_of
 from lightning_modules.method import Method, Verdict
-from lightning_modules.posterior import posterior
-from noisylab.audit.verdicts import Opinion, Part, Verdicts, counted_transition
+from noisylab.audit.shift import is_shifted
+from noisylab.audit.verdicts import NO_CLASS, Opinion, Part, Verdicts, counted_transition
 from noisylab.errors import UserError
 from noisylab.models.typicality import BLOCK, ClassMeans, fit_class_means
 from noisylab.run.features.stage import FeatureStage, feature_matrix
 from noisylab.run.fit import Fit
 
-Judge = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
-
-def units_across(splits: list[Split], copies: np.ndarray) -> np.ndarray:
-    """A number for each sample of all splits, which it shares with its copies and its group."""
-    groups = [split.groups for split in splits if split.groups is not None]
-    rows = np.arange(len(copies))
-    units = units_of(Split(rows, rows, rows, None, np.hstack(groups) if groups else None, copies))
+def with_related_grouped(splits: dict[str, Split], copies: Copies) -> dict[str, Split]:
+    """The splits, with one group for a sample and its copies and group-mates in any of them."""
+    groups = [split.groups for split in splits.values() if split.groups is not None]
+    pictures, rows = copies.groups, np.arange(len(copies.contents))
+    units = units_of(Split(rows, rows, rows, None, np.hstack(groups) if groups else None, pictures))
     assert units is not None
-    return units
+    by_split = np.split(rows, np.cumsum(list(map(len, splits.values())))[:-1])
+    return {
+        name: replace(split, groups=units[part], copies=pictures[part])
+        for (name, split), part in zip(splits.items(), by_split, strict=True)
+    }
 
 
-def judge_of(method: Method, verdict: Verdict, train: Split, classes: int) -> Judge:
-    """The verdict's judge, or else Bayes' rule on the method's predictions."""
-    if verdict.judge:
-        return verdict.judge
-    transition = counted_transition(verdict.suggested.numpy(), train.labels, classes)
-
-    def judge(features: Tensor, labels: Tensor, related: Tensor) -> tuple[Tensor, Tensor]:
-        logits = method(features) / len(method.deployed)
-        return posterior(logits.softmax(1), labels, transition), logits
-
-    return judge
+def related_rows(train: Split, split: Split) -> np.ndarray:
+    """For each sample, a training row of its group, or -1."""
+    assert train.groups is not None and split.groups is not None
+    rows = np.full(max(train.groups.max(), split.groups.max()) + 1, -1)
+    rows[train.groups] = np.arange(len(train))
+    return rows[split.groups]
 
 
-@torch.no_grad()
-def opinion_of(method: Method, judge: Judge, split: Split, related: np.ndarray) -> Opinion:
-    """`related` is the training row that each sample is a copy or a group-mate of, or -1."""
-    features, labels = feature_matrix(split), torch.from_numpy(split.labels)
-    blocks, mates = torch.arange(len(split)).split(BLOCK), torch.from_numpy(related)
-    opinion = Opinion.of(
-        (*judge(features[rows], labels[rows], mates[rows]), labels[rows]) for rows in blocks
-    )
-    # Accuracy is that of the saved model, whatever it has seen.
-    predicted = torch.cat([method(features[rows]).argmax(1) for rows in blocks])
-    return opinion._replace(predicted=predicted.numpy())
-
-
-def judge_features(stage: FeatureStage, copies: Copies) -> tuple[Verdicts, Method, ClassMeans]:
+def fitted_method(stage: FeatureStage, train: Split) -> tuple[Method, Verdict]:
     """Only the training labels train anything."""
-    features, classes = stage.features, len(stage.features.classes)
-    splits, count = features.splits, len(features.train)
-    units = units_across(list(splits.values()), copies.groups)
-    train = replace(features.train, copies=copies.groups[:count], groups=units[:count])
-    fit = Fit(stage.with_features(replace(features, train=train, val=None, test=None)))
+    fit = Fit(stage.with_features(replace(stage.features, train=train, val=None, test=None)))
     with fit.running():
         fit.train()
     method = fit.method.cpu().eval()
     if (verdict := method.checked_verdict()) is None:
         raise UserError(f"The {stage.config.method.name} method gives no verdict on labels.")
+    return method, verdict
 
-    judge, training_row = judge_of(method, verdict, train, classes), np.full(units.max() + 1, -1)
-    training_row[units[:count]] = np.arange(count)
-    means, typicality = fit_class_means(feature_matrix(train), verdict.suggested, classes)
-    parts, start = [], 0
+
+@torch.no_grad()
+def opinion_of(method: Method, verdict: Verdict, train: Split, split: Split) -> Opinion:
+    """A method whose verdict has no `judge` judges the other splits by Bayes' rule."""
+    features, labels = feature_matrix(split), torch.from_numpy(split.labels)
+    transition = counted_transition(verdict.suggested.numpy(), train.labels, method.num_classes)
+    logits = (method(block) / len(method.deployed) for block in features.split(BLOCK))
+    opinion = Opinion.of(zip(logits, labels.split(BLOCK), strict=True), transition)
+    if split is train:
+        known = verdict.predicted
+        held_out = np.full(len(train), NO_CLASS) if known is None else known.numpy()
+        opinion = opinion._replace(held_out=held_out)
+    elif verdict.judge:
+        verdict = verdict.judge(features, labels, torch.from_numpy(related_rows(train, split)))
+    else:
+        return opinion
+    clean = verdict.clean_probability.nanmean(0).numpy()
+    return opinion._replace(clean=clean, suggested=verdict.suggested.numpy())
+
+
+def judge_features(stage: FeatureStage, copies: Copies) -> tuple[Verdicts, Method, ClassMeans]:
+    splits = with_related_grouped(stage.features.splits, copies)
+    method, verdict = fitted_method(stage, train := splits["train"])
+    means, of_train = fit_class_means(feature_matrix(train), verdict.suggested, method.num_classes)
+    # Wrong training labels would put other classes into the sample that a split is compared with.
+    corrected, parts = train.relabelled(verdict.suggested.numpy()), []
     for name, split in splits.items():
-        opinion = opinion_of(method, judge, split, training_row[units[start : start + len(split)]])
-        if name == "train":
-            clean = verdict.clean_probability.nanmean(0).numpy()
-            opinion = opinion._replace(clean=clean, suggested=verdict.suggested.numpy())
-        else:
-            typicality = means.typicality(feature_matrix(split))
-        parts.append(Part(name, stage.data.dataset.splits[name], opinion, typicality.numpy()))
-        start += len(split)
-    return Verdicts(parts, means.threshold, verdict.interval, verdict.caution), method, means
+        typicality = of_train if split is train else means.typicality(feature_matrix(split))
+        opinion = opinion_of(method, verdict, train, split)
+        shifted = split is not train and is_shifted(corrected, split.relabelled(opinion.suggested))
+        images = stage.data.dataset.splits[name]
+        parts.append(Part(name, images, opinion, typicality.numpy(), shifted))
+    details = verdict.interval, verdict.caution, verdict.inseparable
+    return Verdicts(parts, means.threshold, *details), method, means

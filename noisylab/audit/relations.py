@@ -1,11 +1,13 @@
 """What copies mean for a labelled set: groups, conflicts and leaks."""
 
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.copies.links import Link
+from datamodules.copies.links import Copies, Link
 from datamodules.holdout import connected
 
 FEWEST_TWINS = 3
@@ -15,6 +17,7 @@ class Relations(NamedTuple):
     group: np.ndarray  # numbered from 1; 0 for an image without a copy
     conflict: np.ndarray
     leak: np.ndarray
+    scores: dict[str, np.ndarray]  # for `copy`, `conflict` and `leak`
 
 
 def without_orientation_classes(
@@ -28,10 +31,10 @@ def without_orientation_classes(
     twins = Counter({frozenset(link[:2]): pair for link, pair in classes.items()}.values())
 
     oriented = {
-        label
+        member
         for pair, count in twins.items()
-        if count >= max(FEWEST_TWINS, 2 * sum(twins[frozenset([own])] for own in pair))
-        for label in pair
+        if count >= max(FEWEST_TWINS, 2 * sum(twins[frozenset([label])] for label in pair))
+        for member in pair
     }
 
     def is_other_class(link: Link) -> bool:
@@ -41,13 +44,33 @@ def without_orientation_classes(
     return [link for link in links if not (link.turned and is_other_class(link))]
 
 
+def best_scores(links: list[Link], count: int, counts: Callable[[int, int], bool]) -> np.ndarray:
+    """Each image's highest score among the links for which `counts(image, other image)` holds."""
+    scores = np.zeros(count)
+    for link in links:
+        for row, other in ((link.first, link.second), (link.second, link.first)):
+            if counts(row, other):
+                scores[row] = max(scores[row], link.score)
+    return scores
+
+
 def relations_of(
-    links: list[Link], given: np.ndarray, clean: np.ndarray, training: np.ndarray
+    copies: Copies, given: np.ndarray, clean: np.ndarray, training: np.ndarray
 ) -> Relations:
-    numbers = connected(len(given), without_orientation_classes(links, given, clean))
+    links = without_orientation_classes(copies.links, given, clean)
+    numbers = connected(len(given), links)
     copied = np.bincount(numbers)[numbers] > 1
     group = np.zeros(len(given), int)
     group[copied] = 1 + np.unique(numbers[copied], return_inverse=True)[1]
     labelled = np.unique(np.column_stack([numbers, given]), axis=0)[:, 0]
-    trained = np.bincount(numbers, training)[numbers] > 0
-    return Relations(group, np.bincount(labelled)[numbers] > 1, trained & ~training)
+    conflict = np.bincount(labelled)[numbers] > 1
+    leak = (np.bincount(numbers, training)[numbers] > 0) & ~training
+
+    of_copies = best_scores(links, len(given), lambda row, other: True)
+    near = partial(best_scores, list(copies.near_misses), len(given))
+    scores = {
+        "conflict": np.where(conflict, of_copies, near(lambda a, b: given[a] != given[b])),
+        "leak": np.where(leak, of_copies, near(lambda a, b: training[b] and not training[a])),
+        "copy": np.where(copied, of_copies, near(lambda a, b: True)),
+    }
+    return Relations(group, conflict, leak, scores)

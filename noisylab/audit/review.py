@@ -96,7 +96,7 @@ def typical_images(findings: Findings, classes: set[int]) -> dict[int, list[int]
     sound = findings.training & (findings.predicted == findings.given) & ~findings.flagged
     typical: dict[int, list[int]] = defaultdict(list)
     shown = {0}
-    for row in np.argsort(-findings.typicality, kind="stable").tolist():
+    for row in np.lexsort([-findings.clean, -findings.typicality]).tolist():
         label, group = int(findings.given[row]), findings.group[row]
         new = not group or group not in shown
         if sound[row] and label in classes and len(typical[label]) < TYPICAL and new:

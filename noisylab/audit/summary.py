@@ -8,11 +8,14 @@ import numpy as np
 from rich.table import Table
 
 from noisylab.audit.findings import SMALLEST_JUDGED, Findings
+from noisylab.audit.verdicts import NO_CLASS
 from noisylab.output.console import show_table
 from noisylab.output.formats import SKIPPED
 
 log = logging.getLogger(__name__)
 SHOWN = 15  # classes on the terminal
+NAMED = 5  # pairs of classes in a sentence
+SPLITS = {"val": "validation", "test": "test"}
 MEANINGS = {
     "wrong_label": "They look like another class. A model learns their mistakes.",
     "conflict": "Copies of one picture have different labels, so at most one label is right.",
@@ -27,24 +30,33 @@ def share(hits: np.ndarray, scale: float = 1) -> float | None:
     return round(scale * float(hits.mean()), 4) if len(hits) else None
 
 
+def accuracy_rows(findings: Findings) -> np.ndarray:
+    """The images that give each class's accuracy: those outside training, if there are any."""
+    known = findings.held_out != NO_CLASS
+    return known & ~findings.training if (~findings.training).any() else known
+
+
 def by_class(findings: Findings) -> list[dict[str, Any]]:
     def counted(rows: np.ndarray, weights: np.ndarray | None = None) -> list[Any]:
         return np.bincount(findings.given[rows], weights, len(findings.classes)).tolist()
 
-    judged = findings.judged
+    judged, tested = findings.judged, accuracy_rows(findings)
     lines = [
         {
             "class": name,
             "images": size,
             "flagged": flagged,
             "estimated_noise_rate": round(wrong / seen, 4) if seen else None,
+            "held_out_acc": round(100 * right / tried, 4) if tried else None,
         }
-        for name, size, flagged, seen, wrong in zip(
+        for name, size, flagged, seen, wrong, tried, right in zip(
             findings.classes,
             counted(np.ones_like(judged)),
             counted(findings.flagged),
             counted(judged),
             counted(judged, 1 - findings.clean[judged]),
+            counted(tested),
+            counted(tested & (findings.held_out == findings.given)),
             strict=True,
         )
     ]
@@ -66,7 +78,7 @@ def summary_of(findings: Findings) -> dict[str, Any]:
     given, flagged, names = findings.given, findings.flagged, findings.classes
     pairs = Counter(zip(given[flagged], findings.suggested[flagged], strict=True))
     right, test = findings.predicted == given, findings.splits == "test"
-    interval = findings.verdicts.interval
+    interval, agrees = findings.verdicts.interval, findings.held_out == given
     return {
         "images": len(given),
         "flagged": int(flagged.sum()),
@@ -78,6 +90,13 @@ def summary_of(findings: Findings) -> dict[str, Any]:
         "issues": {kind: int(found.sum()) for kind, found in findings.issues.items()},
         "copy_groups": int(findings.group.max()),
         "groups_in_training_and_evaluation": shared_groups(findings),
+        "inseparable_classes": [[names[n] for n in pair] for pair in findings.verdicts.inseparable],
+        "shifted_splits": np.unique(findings.splits[findings.shifted]).tolist(),
+        "finetuning": findings.finetuning,
+        "held_out_train_acc": share(
+            agrees[findings.training & (findings.held_out != NO_CLASS)], 100
+        ),
+        "val_acc": share(right[findings.splits == "val"], 100),
         "test_acc": share(right[test], 100),
         "test_acc_without_leaks": share(right[test & ~findings.issues["leak"]], 100),
         "classes": by_class(findings),
@@ -94,15 +113,36 @@ def sentences(summary: dict[str, Any]) -> list[str]:
     flagged = f"Flagged {summary['flagged']:,} of {summary['images']:,} labels"
     if summary["caution"]:
         said.append(
-            f"{flagged}. The share of wrong labels cannot be estimated: {summary['caution']}. "
-            "Expect many of the flagged labels to be right."
+            f"{flagged}. The share of wrong labels cannot be estimated, and more may be wrong: "
+            f"{summary['caution']}."
         )
     elif rate is not None:
         interval = summary["training_noise_interval"]
         within = " (in training, probably {:.1%} to {:.1%})".format(*interval) if interval else ""
         said.append(f"{flagged}; about {rate:.1%} are wrong{within}.")
+    if pairs := [" and ".join(pair) for pair in summary["inseparable_classes"]]:
+        more = f"; and {len(pairs) - NAMED} more pairs" if len(pairs) > NAMED else ""
+        said.append(
+            "The features cannot tell these classes apart, so no label is flagged between them: "
+            f"{'; '.join(pairs[:NAMED])}{more}."
+        )
+    for name in summary["shifted_splits"]:
+        said.append(
+            f"The {SPLITS[name]} images are unlike the training images, as if from another source, "
+            "so only their copies are reported. Check them by eye."
+        )
     if summary["reviewed"]:
         said.append(f"{summary['reviewed']:,} were reviewed before, and are not flagged again.")
+    if tuning := summary["finetuning"]:
+        said.append(
+            "On {images:,} held-out images, fine-tuning scores {finetuned_acc:.1f}% and the probe "
+            "{probe_acc:.1f}%, so the saved model is ".format(**tuning)
+            + ("the fine-tuned one." if tuning["kept"] else "the probe.")
+        )
+    if (accuracy := summary["held_out_train_acc"]) is not None:
+        said.append(f"Held-out predictions agree with {accuracy:.1f}% of the training labels.")
+    if (accuracy := summary["val_acc"]) is not None:
+        said.append(f"The model agrees with {accuracy:.1f}% of the validation labels.")
     if (accuracy := summary["test_acc"]) is not None:
         honest = summary["test_acc_without_leaks"]
         more = (
@@ -117,10 +157,11 @@ def sentences(summary: dict[str, Any]) -> list[str]:
 
 
 def show(findings: Findings, summary: dict[str, Any]) -> None:
-    classes = Table("Given label", "Images", "Flagged", "Estimated noise")
+    classes = Table("Given label", "Images", "Flagged", "Estimated noise", "Held-out accuracy")
     for line in summary["classes"][:SHOWN]:
-        rate = "too few to judge" if (r := line["estimated_noise_rate"]) is None else f"{r:.1%}"
-        classes.add_row(line["class"], str(line["images"]), str(line["flagged"]), rate)
+        accuracy = "" if line["held_out_acc"] is None else f"{line['held_out_acc']:.1f}%"
+        rate = "not judged" if (r := line["estimated_noise_rate"]) is None else f"{r:.1%}"
+        classes.add_row(line["class"], str(line["images"]), str(line["flagged"]), rate, accuracy)
     show_table(classes)
     confused, issues = (
         Table("Labelled as", "Looks like", "Images"),
@@ -134,7 +175,7 @@ def show(findings: Findings, summary: dict[str, Any]) -> None:
     for table in (confused, issues):
         if table.row_count:
             show_table(table)
-    if unjudged := int((~findings.judged).sum()):
+    if unjudged := int((~findings.judged & ~findings.shifted).sum()):
         log.warning(
             "%d label(s) were not judged: their class has under %d training images, or too few "
             "apart from their own copies and group.",

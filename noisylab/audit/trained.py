@@ -5,8 +5,7 @@ import torch
 
 from datamodules.dataset import Split
 from datamodules.tables import read_table
-from lightning_modules.posterior import posterior
-from noisylab.audit.verdicts import Opinion, Part, Verdicts, counted_transition
+from noisylab.audit.verdicts import NO_CLASS, Opinion, Part, Verdicts, counted_transition
 from noisylab.data.preparation import Prepared
 from noisylab.models import load_model
 from noisylab.models.outputs import outputs_for
@@ -51,17 +50,18 @@ def judge_by_run(
     splits = ({} if dataset.trusted else dataset.splits) | {"train": train}
     for name, split in splits.items():
         outputs, failures = outputs_for(
-            lambda x: model.scores(model.frame(x)), split.images, device, model.model.input_size
+            lambda x: model(model.frame(x)), split.images, device, model.model.input_size
         )
         if failures and split.paths is not None:
             skipped |= {split.paths[row]: reason for row, reason in failures.items()}
         read = np.delete(np.arange(len(split)), list(failures))
-        logits, labels = outputs[read, :-1], torch.from_numpy(split.labels[read])
-        opinion = Opinion.of([(posterior(logits.softmax(1), labels, transition), logits, labels)])
+        logits, labels = outputs[read], torch.from_numpy(split.labels[read])
+        opinion = Opinion.of([(logits, labels)], transition)
         if name == "train":
             opinion = opinion._replace(clean=clean[read], suggested=suggested[read])
+            opinion.held_out[:] = NO_CLASS
         # The parts that the run held out belong to the user's training set.
         shown_as = "train" if name in data.held_out else name
-        parts.append(Part(shown_as, split.take(read), opinion, outputs[read, -1].numpy()))
+        parts.append(Part(shown_as, split.take(read), opinion, np.full(len(read), np.nan)))
     parts.sort(key=lambda part: part.name != "train")
-    return Verdicts(parts, model.means.threshold if model.means else 0)
+    return Verdicts(parts)

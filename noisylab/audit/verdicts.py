@@ -1,6 +1,6 @@
 """What a judge makes of the labels of each split."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,9 @@ from torch import Tensor
 
 from datamodules.dataset import Split
 from datamodules.noise import transition_counts
-from lightning_modules.posterior import mass_on, smoothed
+from lightning_modules.posterior import mass_on, posterior, smoothed
+
+NO_CLASS = -1
 
 
 class Opinion(NamedTuple):
@@ -18,15 +20,17 @@ class Opinion(NamedTuple):
     clean: np.ndarray  # the probability that its label is right; NaN if that cannot be judged
     suggested: np.ndarray
     runner_up: np.ndarray  # the likeliest class other than the given one
-    predicted: np.ndarray  # from the image alone
+    predicted: np.ndarray  # by the saved model
+    held_out: np.ndarray  # the class by a model that never saw the label, or `NO_CLASS`
 
     @classmethod
-    def of(cls, blocks: Iterable[tuple[Tensor, Tensor, Tensor]]) -> "Opinion":
-        """From blocks of posteriors over the true class, with their logits and given labels."""
+    def of(cls, blocks: Iterable[tuple[Tensor, Tensor]], transition: Tensor) -> "Opinion":
+        """By Bayes' rule, from blocks of logits with their given labels."""
         parts = []
-        for beliefs, logits, labels in blocks:
+        for logits, labels in blocks:
+            beliefs = posterior(logits.softmax(1), labels, transition)
             others = logits.scatter(1, labels[:, None], -torch.inf)
-            best = (scores.argmax(1) for scores in (beliefs, others, logits))
+            best = (scores.argmax(1) for scores in (beliefs, others, logits, logits))
             parts.append((mass_on(beliefs, labels), *best))
         return cls(*(torch.cat(column).numpy() for column in zip(*parts, strict=True)))
 
@@ -40,7 +44,8 @@ class Part(NamedTuple):
     name: str
     split: Split
     opinion: Opinion
-    typicality: np.ndarray
+    typicality: np.ndarray  # NaN where it is unknown
+    is_shifted: bool = False  # whether its images are unlike the training images
 
     @property
     def paths(self) -> list[str]:
@@ -50,6 +55,7 @@ class Part(NamedTuple):
 
 class Verdicts(NamedTuple):
     parts: list[Part]  # the training ones first
-    least_typicality: float
+    least_typicality: float = np.nan
     interval: tuple[float, float] | None = None  # of the share of wrong training labels
     caution: str | None = None
+    inseparable: Sequence[tuple[int, int]] = ()

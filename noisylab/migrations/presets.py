@@ -15,6 +15,8 @@ def changed_presets(version: int, keys: Settings) -> Settings:
     """`keys` are the dotted keys of a complete config, and so are those returned."""
     data, method = keys["data.name"], old_method(keys["method.name"])
     presets: Settings = dict(method.get("presets", {}).get(version, {}).get(data, {}))
+    if preset_of(data).has_layout:
+        presets["data.fit"] = "squeeze"
     if version > 1:
         return presets
     presets |= {"data.validation": 0, "data.fit": None}

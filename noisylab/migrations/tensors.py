@@ -4,7 +4,10 @@ from typing import Any
 
 import torch
 
-RENAMED_IN_THE_PROBE = {"slopes": "weight", "offsets": "bias", "weights": "sample_weights"}
+
+def can_resume(checkpoint: dict[str, Any]) -> bool:
+    """Version 2's probe trained five heads for another estimator, so its fit begins again."""
+    return not (checkpoint["format_version"] <= 2 and "slopes" in checkpoint["state_dict"])
 
 
 def with_unscaled_heads(state: dict[str, Any]) -> dict[str, Any]:
@@ -22,9 +25,6 @@ def upgraded_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:
     if checkpoint["format_version"] > 2:
         return checkpoint
     state, callbacks = with_unscaled_heads(checkpoint["state_dict"]), checkpoint["callbacks"]
-    if "estimate" in checkpoint and RENAMED_IN_THE_PROBE.keys() <= state.keys():
-        for old, new in RENAMED_IN_THE_PROBE.items():
-            state[new] = state.pop(old)
     callbacks["Recorder"].setdefault("stopped_early", False)
     for best in callbacks["Evaluate"]["best"].values():
         best["weights"] = with_unscaled_heads(best["weights"])

@@ -9,10 +9,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from lightning_modules.noise_estimate import ranks_within
+from lightning_modules.judging.neighbours import ranks_within
 
 BLOCK = 4096
 TRIMMED = 0.25  # the least typical share, which is left out of the means
+LEAST_TYPICAL = 0.2  # of the median typicality
+
+
+def centred(sums: Tensor) -> Tensor:
+    """Unit rows with a mean of zero. After a ReLU, all cosines would otherwise crowd near 1."""
+    return normalize(sums - sums.mean(1, keepdim=True))
 
 
 class ClassMeans(NamedTuple):
@@ -37,16 +43,12 @@ def fit_class_means(features: Tensor, labels: Tensor, classes: int) -> tuple[Cla
             sums.index_add_(0, labels[rows], normalize(features[rows]) * kept[rows])
         for rows in blocks:
             unit = normalize(features[rows])
-            cosines = torch.cosine_similarity(unit, sums[labels[rows]] - unit * kept[rows])[:, None]
+            cosines = (unit * centred(sums[labels[rows]] - unit * kept[rows])).sum(1, keepdim=True)
             if last:
-                cosines = (unit @ normalize(sums).T).scatter(1, labels[rows, None], cosines)
+                cosines = (unit @ centred(sums).T).scatter(1, labels[rows, None], cosines)
             scores[rows] = cosines.amax(1)
         if not last:
             # Class by class, so that a varied class is not trimmed away.
             rank = ranks_within(labels, scores.argsort())
             kept = (rank >= (TRIMMED * labels.bincount()[labels]).floor()).float()[:, None]
-    usual = float(scores.median())
-    spread = 1.48 * float((scores - usual).abs().median())
-    # Cosines spread widely in some networks, and crowd near 1 in those that end in a ReLU.
-    threshold = min(0.85 * usual, max(0.25 * usual, usual - 4 * spread))
-    return ClassMeans(normalize(sums), threshold), scores
+    return ClassMeans(centred(sums), LEAST_TYPICAL * max(0, float(scores.median()))), scores

@@ -103,7 +103,7 @@ class Results(Callback):
             write_transition(self.folder, dataset, verdict.transition)
             write_samples(self.folder, dataset, clean, verdict.suggested.cpu().numpy())
         model = self.stage.model_of(method.deployed)
-        model.means = self.stage.class_means(model, verdict and verdict.suggested, method.device)
+        model.means = self.stage.class_means(verdict and verdict.suggested)
         model.save(self.folder / MODEL)
         self.recorder.write_metrics()
         if self.recorder.metrics_behind:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from pytorch_lightning import Callback
 from torch import Tensor, nn
@@ -21,13 +20,10 @@ from noisylab.data.source import crop_size_of
 from noisylab.errors import UserError
 from noisylab.models import TrainedModel
 from noisylab.models.networks import create_body
-from noisylab.models.outputs import outputs_for
-from noisylab.models.typicality import ClassMeans, fit_class_means
+from noisylab.models.typicality import ClassMeans
 from noisylab.run.augmentation import augmentation_callbacks
 from noisylab.run.devices import accelerator_of, precision_of
 from noisylab.run.hardware import decoding_workers
-
-SAMPLED, SAMPLED_EACH = 1000, 10  # images that the class means are taken from
 
 
 def blank_images(config: Config, dataset: Dataset) -> Tensor:
@@ -109,21 +105,9 @@ class PixelStage:
             size,
             crop_size_of(config),
             # Files that a model of arrays is later asked about are shown to it whole.
-            dataset.decoding or Decoding("squeeze"),
+            dataset.decoding or Decoding("stretch"),
         )
 
-    def class_means(
-        self, model: TrainedModel, suggested: Tensor | None, device: torch.device
-    ) -> ClassMeans | None:
-        """From a sample of the training images, by the classes that the model gives them."""
-        if model.networks[0].head is None:
-            return None
-        train, classes = self.data.dataset.train, len(model.classes)
-        order = generator(0, 0, "class means").permutation(len(train))
-        rows = np.sort(order[: max(SAMPLED, SAMPLED_EACH * classes)])
-        outputs, failures = outputs_for(
-            lambda images: torch.column_stack(model.eval().with_features(model.frame(images))),
-            *(train.images, device, model.model.input_size, rows),
-        )
-        outputs = outputs[torch.from_numpy(~np.isin(rows, list(failures)))]
-        return fit_class_means(outputs[:, classes:], outputs[:, :classes].argmax(1), classes)[0]
+    def class_means(self, suggested: Tensor | None) -> ClassMeans | None:
+        """None, since a network that was trained on these classes sees them in every image."""
+        return None

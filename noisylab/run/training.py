@@ -11,8 +11,10 @@ from pytorch_lightning.loggers import Logger
 
 from lightning_modules.evaluation import Evaluate, Memorisation
 from noisylab.config.loading import Settings
+from noisylab.migrations.tensors import can_resume
 from noisylab.output.console import ToFile, logging_to, silenced
 from noisylab.output.formats import LOG
+from noisylab.output.tensors import load_tensors
 from noisylab.run.announcements import announce, announce_result
 from noisylab.run.checkpoints import Recorder
 from noisylab.run.code import code_fingerprints, handle_edits
@@ -64,6 +66,13 @@ class Training:
         config, folder = run.config, run.folder
         self.run, self.checkpoint = run, folder.checkpoint
         self.stage = stage_for(config, run.data, self.checkpoint)
+        if (
+            self.checkpoint
+            and config.model.frozen
+            and not can_resume(load_tensors(self.checkpoint))
+        ):
+            log.info("An earlier release began this fit in another way, so it starts again.")
+            self.checkpoint = None
         self.progress = ShowProgress(config.trainer.enable_progress_bar)
         self.tracker, true_labels = Tracker(config), self.stage.data.true_labels
         listeners = self.progress.epoch_done, self.tracker.epoch_done

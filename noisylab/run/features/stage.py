@@ -109,9 +109,7 @@ class FeatureStage(PixelStage):
         self.backbone.head.load_state_dict(mean)
         return super().model_of([self.backbone])
 
-    def class_means(
-        self, model: TrainedModel, suggested: Tensor | None, device: torch.device
-    ) -> ClassMeans:
+    def class_means(self, suggested: Tensor | None) -> ClassMeans:
         train = self.features.train
         labels = torch.from_numpy(train.labels) if suggested is None else suggested.cpu()
         return fit_class_means(feature_matrix(train), labels, len(self.features.classes))[0]
