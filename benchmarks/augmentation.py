@@ -11,7 +11,7 @@ from torchvision import transforms as T
 
 from augment.registry import TRANSFORMS, create
 from benchmarks.common import header, line, patterned
-from noisylab.models.predict import best_device
+from noisylab.models.gpus import best_device
 from noisylab.run.hardware import cores
 
 PILLOW = {

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from datamodules.batch import Batch, Pass, TrainingData, as_indices, generator
 from datamodules.dataset import Dataset, Split
-from datamodules.errors import DataError
+from datamodules.errors import DataError, check_skipped
 from datamodules.holdout import units_of
 from datamodules.images import ImageFiles
 from datamodules.loaders import ScoringLoader, Shard, TrainLoader, Transform, frame_for
-from datamodules.stores import ResidentImages, Store, StreamedImages, check_skipped
+from datamodules.stores import ResidentImages, Store, StreamedImages
 
 
 class NoisyDataModule(LightningDataModule):

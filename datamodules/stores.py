@@ -11,12 +11,11 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from datamodules.errors import DataError, first_few
+from datamodules.errors import check_skipped
 from datamodules.images import ImageFiles
 
 log = logging.getLogger(__name__)
 CHUNK = 32
-ALWAYS_SKIPPED = 5
 
 
 class Block(NamedTuple):
@@ -27,20 +26,6 @@ class Block(NamedTuple):
 def send(indices: np.ndarray, device: torch.device) -> Tensor:
     tensor, overlap = torch.from_numpy(indices), device.type == "cuda"
     return (tensor.pin_memory() if overlap else tensor).to(device, non_blocking=overlap)
-
-
-def check_skipped(skipped: dict[str, str], total: int, limit: float) -> None:
-    """Stop if more than the share `limit` of `total` images could not be used.
-
-    Unless the limit is 0, a few never stop a small job.
-    """
-    few = min(ALWAYS_SKIPPED, max(1, total // 5)) if limit else 0
-    if len(skipped) > max(limit * total, few):
-        reasons = [f"{where}: {why}" for where, why in skipped.items()]
-        raise DataError(
-            f"{len(skipped):,} of {total:,} images cannot be used, which is over the limit of "
-            f"{limit:.0%} (data.max_skipped):{first_few(reasons)}"
-        )
 
 
 class ResidentImages:

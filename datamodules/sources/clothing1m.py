@@ -8,9 +8,8 @@ import numpy as np
 
 from datamodules.dataset import Dataset, Split
 from datamodules.decoding import Decoding
-from datamodules.errors import DataError
+from datamodules.errors import DataError, check_skipped
 from datamodules.images import ImageFiles, PackedPaths
-from datamodules.stores import check_skipped
 from datamodules.text import read_text
 
 WHERE = "Its authors give access on request: https://github.com/Cysu/noisy_label"

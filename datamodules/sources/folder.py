@@ -1,7 +1,5 @@
 """A user's own images: decoded once if they fit in memory, streamed if not."""
 
-import os
-import stat
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -13,13 +11,10 @@ from datamodules.cache import cached
 from datamodules.content import file_contents, stamp_of
 from datamodules.dataset import Dataset, Split, fingerprint
 from datamodules.decoding import Decoding, bits_used, may_be_deep
-from datamodules.discovery.files import DEAD_LINK
-from datamodules.discovery.layout import list_images
 from datamodules.discovery.listing import Choices, Listing
-from datamodules.discovery.names import in_class_order
-from datamodules.errors import DataError, first_few
+from datamodules.discovery.usable import usable_images
+from datamodules.errors import DataError, check_skipped, first_few
 from datamodules.images import ImageFiles, PackedPaths
-from datamodules.stores import check_skipped
 
 
 def load(
@@ -31,13 +26,7 @@ def load(
     choices: Choices | None = None,
 ) -> Dataset:
     choices = choices or Choices()
-    listing = list_images(root, choices)
-    stats = drop_missing(listing)
-    check_skipped(listing.skipped, len(listing.entries) + len(listing.skipped), max_skipped)
-    classes = in_class_order(entry.label for entry in listing.entries)
-    if len(classes) < 2:
-        lost = first_few([f"{where}: {why}" for where, why in listing.skipped.items()])
-        raise DataError(f"Training needs at least two classes; {root} has {classes}.{lost}")
+    listing, stats, classes = usable_images(root, choices, max_skipped)
     if not choices.auditing:
         refuse_copies(listing, stats[:, 0].tolist())
     decoding = Decoding(fit, bits_of(listing.folder, [entry.path for entry in listing.entries]))
@@ -95,24 +84,6 @@ def from_listing(
         stamp=stamp,
         listed=listed if any(listed) else None,
     )
-
-
-def drop_missing(listing: Listing) -> np.ndarray:
-    """Skip the entries that are no files, and return the size and the time of each other."""
-    entries, listing.entries, stats = listing.entries, [], []
-    for entry in entries:
-        try:
-            status = os.stat(os.path.join(listing.folder, entry.path))  # noqa: PTH116, PTH118
-        except OSError as error:
-            missing = isinstance(error, FileNotFoundError)
-            listing.skipped[entry.path] = DEAD_LINK if missing else str(error.strerror)
-            continue
-        if stat.S_ISREG(status.st_mode):
-            listing.entries.append(entry)
-            stats.append((status.st_size, status.st_mtime_ns))
-        else:
-            listing.skipped[entry.path] = "it is not a file"
-    return np.array(stats)
 
 
 def bits_of(folder: Path, paths: list[str]) -> int:

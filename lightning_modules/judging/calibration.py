@@ -66,7 +66,7 @@ class Calibration(NamedTuple):
         """With the scale at which `scores` best foretell `votes`, the neighbours' predictions."""
 
         def cost(scale: float) -> Tensor:
-            return -weights @ (scale * scores + self.bias).log_softmax(1).gather(1, votes).mean(1)
+            return -(weights * (scale * scores + self.bias).log_softmax(1).gather(1, votes)).sum()
 
         return self._replace(scale=best_scale(cost, *SCALES))
 

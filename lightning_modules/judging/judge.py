@@ -83,8 +83,9 @@ class Judge:
         if self.neighbours is None:
             self.neighbours = sample.neighbours(ridge, shortlist.likeliest(shortlist.scores))
         for _ in range(2):  # The predictions depend a little on the scale, through the biases.
-            votes = shortlist.likeliest(calibration.logits(shortlist))[self.neighbours]
-            calibration = calibration.fitted_to_neighbours(scores, votes, sample.weights)
+            predicted = shortlist.likeliest(calibration.logits(shortlist))
+            votes, weights = predicted[self.neighbours], sample.shares(self.neighbours, predicted)
+            calibration = calibration.fitted_to_neighbours(scores, votes, weights)
         least = NEIGHBOUR_FACTOR * calibration.scale
         calibration = calibration._replace(scale=least)
 
@@ -153,7 +154,7 @@ class Judge:
     def caution(self) -> str | None:
         """Why the share of wrong labels cannot be estimated, if so."""
         sizes, (low, high) = self.labels.bincount(), self.interval
-        usual_size = int(sizes[sizes > 0].median())
+        usual_size = int(sizes[self.labels].median())  # that of the median image's class
         if self.at_chance:
             return "the features predict the labels no better than chance"
         if usual_size < SMALL_CLASS:

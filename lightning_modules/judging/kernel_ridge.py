@@ -24,6 +24,11 @@ def standardisation(features: Tensor) -> tuple[Tensor, Tensor]:
     return mean, (1 / deviation).where(deviation > 1e-6 * mean.abs(), 0)
 
 
+def directions(features: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
+    """Standardised columns, as unit rows. The extra column keeps a short row's length known."""
+    return normalize(pad((features - centre) * scale, (0, 1), value=1))
+
+
 class Targets(NamedTuple):
     """Class probabilities, of which each sample lists only a few. Both are (sample, entry)."""
 
@@ -50,7 +55,7 @@ class KernelRidge:
         """`landmarks` are rows of `features`."""
         self.features, self.folds, self.fold_count = features, folds, int(folds.max()) + 1
         self.centre, self.scale = standardisation(features)
-        self.landmarks = self.directions(features[landmarks])
+        self.landmarks = directions(features[landmarks], self.centre, self.scale)
         self.kernel_mean = torch.zeros(len(landmarks))
         among_landmarks = self.kernel(features[landmarks]).double()
         identity = torch.eye(len(landmarks))
@@ -67,12 +72,8 @@ class KernelRidge:
         eigenvalues, self.eigenvectors = torch.linalg.eigh(self.gram)
         self.eigenvalues = eigenvalues.clamp_min(0)
 
-    def directions(self, features: Tensor) -> Tensor:
-        """Standardised columns, as unit rows. The extra column keeps a short row's length known."""
-        return normalize(pad((features - self.centre) * self.scale, (0, 1), value=1))
-
     def kernel(self, features: Tensor) -> Tensor:
-        cosines = self.directions(features) @ self.landmarks.T
+        cosines = directions(features, self.centre, self.scale) @ self.landmarks.T
         return cosines.sub_(1).exp_().sub_(self.kernel_mean)
 
     @staticmethod

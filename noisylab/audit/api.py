@@ -14,11 +14,11 @@ from datamodules.content import contents_of
 from datamodules.copies.links import Copies, exact_links
 from datamodules.dataset import Dataset, Split
 from noisylab.api import in_python, settings_of
-from noisylab.audit.choices import probe_settings
 from noisylab.audit.command import run_audit
 from noisylab.audit.findings import Findings
 from noisylab.audit.probing import judge_features
 from noisylab.audit.summary import summary_of
+from noisylab.config.audit import probe_settings
 from noisylab.config.loading import Settings, merged, nested
 from noisylab.config.resolving import resolve
 from noisylab.data.preparation import Prepared

@@ -7,15 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.copies.groups import Pictures
-from noisylab.audit.choices import (
-    DATA_KEYS,
-    FOR_A_RUN,
-    SHARED_KEYS,
-    data_at,
-    data_of_run,
-    only,
-    probe_settings,
-)
 from noisylab.audit.findings import Findings
 from noisylab.audit.finetune import finetuned_if_better
 from noisylab.audit.probing import judge_features
@@ -24,6 +15,16 @@ from noisylab.audit.review import write_review
 from noisylab.audit.reviewed import marks_in
 from noisylab.audit.summary import show, summary_of
 from noisylab.audit.trained import judge_by_run
+from noisylab.config.audit import (
+    DATA_KEYS,
+    FOR_A_RUN,
+    SHARED_KEYS,
+    data_at,
+    data_of_run,
+    only,
+    probe_settings,
+    with_more_pixels,
+)
 from noisylab.config.loading import Settings, flattened, merged
 from noisylab.config.recipe import folder_hash, result_keys
 from noisylab.config.resolving import resolve, validated
@@ -49,8 +50,7 @@ from noisylab.plugins import refuse_untrusted
 from noisylab.run.code import plugins_in
 from noisylab.run.devices import device_of
 from noisylab.run.features.stage import FeatureStage, feature_matrix
-from noisylab.run.folder import RunFolder, locked
-from noisylab.run.locating import RUNS
+from noisylab.run.folder import RUNS, RunFolder, locked
 from noisylab.run.resolution import load_run, resolved_on
 from noisylab.run.specification import Specification
 from noisylab.run.stored import StoredRun
@@ -173,7 +173,10 @@ def run_audit(
     if run:
         config, data = samples_of(run, for_probe)
     else:
-        config, data = load_run(merged(probe_settings(), data_at(path), for_probe), auditing=True)
+        settings = merged(probe_settings(), data_at(path), for_probe)
+        if device_of(wanted).type == "cuda":
+            settings = with_more_pixels(settings)
+        config, data = load_run(settings, auditing=True)
     with locked(folder):
         findings, model = by_probe(config, data, folder, overrides if with_finetuning else None)
         write_audit(findings, model, config, data, folder)

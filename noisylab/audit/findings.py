@@ -59,6 +59,7 @@ class Findings:
         self.clean = np.where(unjudged, np.nan, opinion.clean.astype(float))
         self.judged, self.shifted = ~np.isnan(self.clean), shifted
         may_stray = self.judged & ~in_mixed_class(self.typicality, self.given, self.training)
+        may_stray &= verdicts.least_typicality > 0
         relations = relations_of(copies, self.given, self.clean, self.training)
         off_topic = score_below(self.typicality, verdicts.least_typicality)
         # Each runs from 0 to 1, and an issue is found above 0.5. NaN means that it was not judged.

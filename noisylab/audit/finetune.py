@@ -13,11 +13,11 @@ from datamodules.copies.links import Copies
 from datamodules.dataset import Split, fingerprint
 from lightning_modules.folds import stratified_group_folds
 from lightning_modules.method import Batch, Method
-from noisylab.audit.choices import only
 from noisylab.audit.findings import Findings
 from noisylab.audit.probing import fitted_method, opinion_of, with_related_grouped
 from noisylab.audit.summary import share
 from noisylab.audit.verdicts import NO_CLASS, Opinion
+from noisylab.config.audit import only
 from noisylab.config.loading import Settings, merged, nested
 from noisylab.config.recipe import recipe
 from noisylab.config.resolving import resolve

@@ -71,7 +71,9 @@ def opinion_of(method: Method, verdict: Verdict, train: Split, split: Split) -> 
 def judge_features(stage: FeatureStage, copies: Copies) -> tuple[Verdicts, Method, ClassMeans]:
     splits = with_related_grouped(stage.features.splits, copies)
     method, verdict = fitted_method(stage, train := splits["train"])
-    means, of_train = fit_class_means(feature_matrix(train), verdict.suggested, method.num_classes)
+    means, of_train = fit_class_means(
+        feature_matrix(train), torch.from_numpy(train.labels), verdict.suggested, method.num_classes
+    )
     # Wrong training labels would put other classes into the sample that a split is compared with.
     corrected, parts = train.relabelled(verdict.suggested.numpy()), []
     for name, split in splits.items():

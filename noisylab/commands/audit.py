@@ -6,7 +6,12 @@ from typing import Annotated, Literal
 import typer
 
 from noisylab.commands.arguments import Overrides, TrustCode
-from noisylab.config.loading import parse_overrides
+from noisylab.commands.inputs import check_own_data
+from noisylab.config.audit import data_at
+from noisylab.config.loading import merged, parse_overrides
+from noisylab.config.resolving import validated
+from noisylab.run.folder import RunFolder
+from noisylab.run.specification import Specification
 
 
 def audit(
@@ -22,6 +27,9 @@ def audit(
 ) -> None:
     """Find wrong labels, copies and off-topic images, and write a page to review them on."""
     settings = parse_overrides(overrides or ())
+    validated(settings)
+    if not Specification.read(RunFolder(path)):
+        check_own_data(merged(data_at(path), settings), auditing=True)
     from noisylab.audit.command import run_audit
 
     run_audit(path, settings, method == "finetune", trust_code)

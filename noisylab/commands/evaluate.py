@@ -5,8 +5,12 @@ from typing import Annotated, Literal
 
 import typer
 
+from datamodules.registry import SOURCES
 from noisylab.commands.arguments import Overrides, TrustCode
+from noisylab.commands.inputs import check_exists
 from noisylab.config.loading import parse_overrides
+from noisylab.config.resolving import validated
+from noisylab.output.model_file import model_file
 
 
 def evaluate(
@@ -22,6 +26,10 @@ def evaluate(
 ) -> None:
     """Give a model's accuracy, accuracy by class, confusion matrix and calibration error."""
     settings = parse_overrides(overrides or ())
+    validated(settings)
+    model_file(run)
+    if data not in SOURCES:
+        check_exists(Path(data).expanduser())
     from noisylab.models.evaluate import check_output, evaluate, show
 
     check_output(output)

@@ -72,6 +72,8 @@ DATA_PRESETS = {
         has_layout=True,
     ),
 }
+# Photos are stored at 8/7 of the size trained on, which leaves room to crop. Small ones are padded.
+LARGEST_PADDED = 64
 OWN_VALIDATION = 0.1  # the share of a user's own data that chooses the saved model
 NOT_YET_LOADED = DataSummary(2, 10_000)
 # The file and the labels of CIFAR-N that `noise.kind=human` reads.

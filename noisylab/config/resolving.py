@@ -1,6 +1,7 @@
 """Settings and presets together as a complete, checked config."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
@@ -73,7 +74,7 @@ def with_presets(settings: Settings, summary: DataSummary | None = None) -> Conf
         offered = {"model.frozen": method.frozen} | method.presets(problem)
         values = {k: v.value if isinstance(v, Because) else v for k, v in offered.items()}
         if flattened(settings).get("model.frozen", values["model.frozen"]):
-            values = frozen_presets(problem, values)
+            values = frozen_presets(problem, values, "data.size" in flattened(settings))
         if by_method == (by_method := nested(values)):
             break
         draft = validated(merged(common, by_method, settings))
@@ -152,12 +153,11 @@ def applicable_keys(error: ValidationError, settings: Settings) -> list[str]:
     for key, network in NETWORK_KEYS.items():
         if flat.get("model.name", network) != network:
             del usual[f"model.{key}"]
-    try:
-        fields = method_class(
-            str(flat.get("method.name", usual["method.name"]))
-        ).Options.model_fields
-    except (UserError, ValueError):
-        fields = {}
+    fields = {}
+    # A method takes seconds to import, so only one that the user named is asked for its options.
+    if "method.name" in flat:
+        with suppress(UserError, ValueError):
+            fields = method_class(str(flat["method.name"])).Options.model_fields
     return [*usual, *Config.model_fields, *(f"method.{key}" for key in fields)]
 
 

@@ -11,11 +11,9 @@ from datamodules.dataset import Dataset
 from datamodules.discovery.listing import LAYOUT_KEYS, Choices
 from datamodules.registry import SOURCES
 from noisylab import plugins
+from noisylab.config.data_presets import LARGEST_PADDED
 from noisylab.config.schema import Config
 from noisylab.errors import UserError
-
-# Photos are stored at 8/7 of the size trained on, which leaves room to crop. Small ones are padded.
-LARGEST_PADDED = 64
 
 
 def crop_size_of(config: Config) -> int | None:

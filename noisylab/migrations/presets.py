@@ -17,6 +17,9 @@ def changed_presets(version: int, keys: Settings) -> Settings:
     presets: Settings = dict(method.get("presets", {}).get(version, {}).get(data, {}))
     if preset_of(data).has_layout:
         presets["data.fit"] = "squeeze"
+    # The backbone was given this side in place of some sizes that the user had set.
+    if keys.get("model.input_size") == 140 and method.get("frozen"):
+        presets["model.input_size"] = 140
     if version > 1:
         return presets
     presets |= {"data.validation": 0, "data.fit": None}

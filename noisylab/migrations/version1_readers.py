@@ -12,9 +12,10 @@ from datamodules.discovery.files import IMAGE_SUFFIXES, files_under
 from datamodules.discovery.listing import Entry, Listing
 from datamodules.discovery.names import normalize_nfc
 from datamodules.discovery.paths import Finder
+from datamodules.discovery.usable import drop_missing
 from datamodules.label_files import from_table
 from datamodules.manifest import DataChanged
-from datamodules.sources.folder import drop_missing, from_listing
+from datamodules.sources.folder import from_listing
 from datamodules.tables import read_tables
 from noisylab.config.schema import Config
 from noisylab.data.preparation import noisy_labels

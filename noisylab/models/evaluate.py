@@ -12,20 +12,19 @@ from torchvision.transforms.v2.functional import resize
 from datamodules.dataset import Split
 from datamodules.discovery.layout import list_images
 from datamodules.discovery.listing import LAYOUT_KEYS, Choices
-from datamodules.errors import first_few
+from datamodules.errors import check_skipped, first_few
 from datamodules.images import ImageFiles, PackedPaths
 from datamodules.registry import SOURCES
 from datamodules.sources import arrays
-from datamodules.stores import check_skipped
 from noisylab import plugins
 from noisylab.config.data_presets import preset_of
 from noisylab.config.loading import Settings, flattened
 from noisylab.config.resolving import validated
 from noisylab.config.schema import Data
 from noisylab.errors import UserError, did_you_mean
+from noisylab.models.gpus import best_device
 from noisylab.models.metrics import Metrics
 from noisylab.models.outputs import outputs_for
-from noisylab.models.predict import best_device
 from noisylab.models.trained import TrainedModel, load_model
 from noisylab.output.console import show_table
 from noisylab.output.files import write_json

@@ -1,4 +1,4 @@
-"""Whether the installed torch can use this machine's GPU."""
+"""The device that a saved model runs on, and whether the installed torch can use a GPU."""
 
 import torch
 
@@ -20,3 +20,9 @@ def check_gpus() -> None:
             "build of torch for an older CUDA, or use the CPU: trainer.accelerator=cpu, or "
             "CUDA_VISIBLE_DEVICES= for any command."
         )
+
+
+def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        check_gpus()
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")

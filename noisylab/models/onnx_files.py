@@ -10,14 +10,17 @@ from torch import Tensor, nn
 from noisylab.output.console import silenced
 
 
-def to_onnx(network: nn.Module, images: Tensor, output: str, any_batch: bool) -> Any:
+def to_onnx(
+    network: nn.Module, images: Tensor, output: str, dimensions: dict[int, str] | None = None
+) -> Any:
+    """`dimensions` names those of the input that may have any size."""
     with warnings.catch_warnings(action="ignore"), silenced():
         program = torch.onnx.export(
             network,
             (images,),
             input_names=["images"],
             output_names=[output],
-            dynamic_shapes=({0: "batch"},) if any_batch else None,
+            dynamic_shapes=(dimensions,) if dimensions else None,
             verbose=False,
         )
     assert program is not None

@@ -22,7 +22,7 @@ from noisylab.errors import UserError
 from noisylab.migrations.tensors import upgraded_model
 from noisylab.models.networks import create_body
 from noisylab.models.typicality import ClassMeans
-from noisylab.output.formats import CHECKPOINT, MODEL, PREVIOUS_MODEL
+from noisylab.output.model_file import model_file
 from noisylab.output.tensors import load_tensors, save_tensors
 from noisylab.plugins import refuse_untrusted
 
@@ -87,8 +87,12 @@ class TrainedModel(nn.Module):
     def scores(self, images: Tensor) -> Tensor:
         """The logits, with each image's typicality in a last column: NaN if that is unknown."""
         if self.means is None:
-            return nn.functional.pad(self(images), (0, 1), value=torch.nan)
-        logits, features = self.with_features(images)
+            return self.with_typicality(self(images), None)
+        return self.with_typicality(*self.with_features(images))
+
+    def with_typicality(self, logits: Tensor, features: Tensor | None) -> Tensor:
+        if self.means is None or features is None:
+            return nn.functional.pad(logits, (0, 1), value=torch.nan)
         return torch.column_stack([logits, self.means.typicality(features)])
 
     def predictions(self, scores: Tensor) -> Iterator[Prediction]:
@@ -134,16 +138,7 @@ class TrainedModel(nn.Module):
 
 
 def stored_model(run: Path) -> tuple[Path, dict[str, Any]]:
-    path = run / MODEL if run.is_dir() else run
-    if not path.is_file() and (run / CHECKPOINT).is_file():
-        path = run / CHECKPOINT
-    if not path.is_file() and (run / PREVIOUS_MODEL).is_file():
-        raise UserError(
-            f"The last audit in {run} was stopped before it saved a model, or made none. Run it "
-            f"again. The model of an earlier audit is kept as {run / PREVIOUS_MODEL}."
-        )
-    if not path.is_file():
-        raise UserError(f"{path} does not exist; a run has a model once an epoch is saved.")
+    path = model_file(run)
     if "weights" in (saved := load_tensors(path)):
         return path, upgraded_model(saved)
     if "model" not in saved:

@@ -13,7 +13,9 @@ from lightning_modules.judging.neighbours import ranks_within
 
 BLOCK = 4096
 TRIMMED = 0.25  # the least typical share, which is left out of the means
-LEAST_TYPICAL = 0.2  # of the median typicality
+LEAST_TYPICAL = 0.15  # of the median typicality
+FARTHER = 4  # times the median cosine distance
+MOST_STRAYS = 0.2  # With more, the cosines do not measure resemblance in these features.
 
 
 def centred(sums: Tensor) -> Tensor:
@@ -33,10 +35,23 @@ class ClassMeans(NamedTuple):
         )
 
 
-def fit_class_means(features: Tensor, labels: Tensor, classes: int) -> tuple[ClassMeans, Tensor]:
-    """The means, and each sample's typicality by means that leave it out."""
-    blocks = torch.arange(len(labels)).split(BLOCK)
-    kept, scores = torch.ones(len(labels), 1), torch.empty(len(labels))
+def threshold_for(typicalities: Tensor) -> float:
+    median = max(0, float(typicalities.median()))
+    # Scans or digits all resemble each other, and there even a stray has much in common with them.
+    in_narrow_set = min(median / 2, 1 - FARTHER * (1 - median))
+    threshold = max(LEAST_TYPICAL * median, in_narrow_set)
+    return threshold if (typicalities < threshold).float().mean() <= MOST_STRAYS else -1
+
+
+def fit_class_means(
+    features: Tensor, labels: Tensor, suggested: Tensor, classes: int
+) -> tuple[ClassMeans, Tensor]:
+    """The means, and each sample's typicality by means that leave it out.
+
+    Only upheld labels count. Suggested ones would gather similar strays in one class.
+    """
+    blocks, upheld = torch.arange(len(labels)).split(BLOCK), labels == suggested
+    kept, scores = upheld.float()[:, None], torch.empty(len(labels))
     for last in (False, True):
         sums = torch.zeros(classes, features.shape[1])
         for rows in blocks:
@@ -49,6 +64,7 @@ def fit_class_means(features: Tensor, labels: Tensor, classes: int) -> tuple[Cla
             scores[rows] = cosines.amax(1)
         if not last:
             # Class by class, so that a varied class is not trimmed away.
-            rank = ranks_within(labels, scores.argsort())
-            kept = (rank >= (TRIMMED * labels.bincount()[labels]).floor()).float()[:, None]
-    return ClassMeans(centred(sums), LEAST_TYPICAL * max(0, float(scores.median()))), scores
+            groups = labels.where(upheld, classes)
+            rank = ranks_within(groups, scores.argsort())
+            kept[rank < (TRIMMED * groups.bincount()[groups]).floor()] = 0
+    return ClassMeans(centred(sums), threshold_for(scores)), scores

@@ -1,6 +1,8 @@
 """A run's folder: where its files lie, and the lock that keeps a second process out."""
 
 import csv
+import glob
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +13,8 @@ from filelock import FileLock, Timeout
 from noisylab.errors import UserError
 from noisylab.output.files import read_json
 from noisylab.output.formats import CHECKPOINT, METRICS, check_version
+
+RUNS = Path("runs")
 
 
 @contextmanager
@@ -58,3 +62,10 @@ class RunFolder:
                 return {n: list(map(float, columns[n])) for n in names if all(columns.get(n, [""]))}
             except (ValueError, csv.Error) as error:
                 raise UserError(f"{self / METRICS} is damaged: {error}") from error
+
+
+def folders_called(prefix: Path) -> list[RunFolder]:
+    """Those named `PREFIX-HASH`."""
+    paths = sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}-*"))
+    ending = re.compile("-[0-9a-f]{8,}")
+    return [RunFolder(path) for path in paths if ending.fullmatch(path.name, len(prefix.name))]

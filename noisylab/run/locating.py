@@ -1,7 +1,5 @@
 """The folder that a command means: the one it names, one that holds its run, or a new one."""
 
-import glob
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -19,19 +17,10 @@ from noisylab.output.console import quieten_libraries
 from noisylab.output.formats import IDENTITY
 from noisylab.run.code import restart_if_edited
 from noisylab.run.comparison import keys_in_question
-from noisylab.run.folder import RunFolder
+from noisylab.run.folder import RUNS, RunFolder, folders_called
 from noisylab.run.resolution import Run, load_run
 from noisylab.run.specification import Specification
 from noisylab.run.stored import StoredRun
-
-RUNS = Path("runs")
-
-
-def folders_called(prefix: Path) -> list[RunFolder]:
-    """Those named `PREFIX-HASH`."""
-    paths = sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}-*"))
-    ending = re.compile("-[0-9a-f]{8,}")
-    return [RunFolder(path) for path in paths if ending.fullmatch(path.name, len(prefix.name))]
 
 
 def specifications_at(prefix: Path, record_file: str = IDENTITY) -> Iterator[Specification]:

@@ -14,8 +14,8 @@ from noisylab.migrations.searches import migrated_search
 from noisylab.output.console import quieten_libraries
 from noisylab.output.formats import SEARCH
 from noisylab.run.code import restart_if_edited
-from noisylab.run.folder import RunFolder
-from noisylab.run.locating import RUNS, find_run, folders_called, new_folder
+from noisylab.run.folder import RUNS, RunFolder, folders_called
+from noisylab.run.locating import find_run, new_folder
 from noisylab.run.resolution import Run, load_run, summary_of
 from noisylab.run.specification import Specification
 from noisylab.run.stored import StoredRun

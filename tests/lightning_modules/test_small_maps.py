@@ -10,7 +10,7 @@ from lightning_modules.networks import Classifier
 from lightning_modules.networks.resnets import resnet18
 from lightning_modules.networks.small_maps import SmallMapConv, tune_small_maps
 from noisylab.models import load_model
-from noisylab.run.devices import gains_from_bfloat16
+from noisylab.models.bfloat16 import gains_from_bfloat16
 
 
 @pytest.mark.parametrize("seed", range(60))

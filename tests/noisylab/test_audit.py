@@ -6,8 +6,8 @@ pytest.importorskip("pandas")
 
 import numpy as np
 import pandas as pd
-import torch
 from helpers import (
+    COLOURS,
     LOCAL,
     issues_of,
     json_of,
@@ -21,7 +21,6 @@ from helpers import (
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from noisylab.audit import audit
-from noisylab.errors import UserError
 from noisylab.models import load_model
 from noisylab.run.features import extraction
 
@@ -46,13 +45,16 @@ def test_audit_finds_planted_errors_in_every_split_and_gives_a_model(cli):
     assert flagged() == planted("test/", 1, 1) + planted("train/") == issues_of("wrong_label")
     rows = rows_of("audit/issues.csv")
     assert " ".join(rows[0]) == (
-        "path given_label suggested_label clean_probability flagged split issue copy_group"
+        "path given_label suggested_label clean_probability flagged split issue copy_group "
+        "wrong_label_score conflict_score leak_score copy_score off_topic_score low_quality_score"
     )
     probabilities = [float(row["clean_probability"]) for row in rows]
     assert probabilities == sorted(probabilities) and len(probabilities) == 120
     summary = json_of("audit/audit.json")
     assert summary["estimated_noise_rate"] == pytest.approx(0.1, abs=0.02)
     assert summary["training_noise_interval"][0] < 0.1 < summary["training_noise_interval"][1]
+    assert (summary["held_out_train_acc"], summary["test_acc"]) == (90, 90)
+    assert [line["held_out_acc"] for line in summary["classes"]] == [90] * 3
     assert {"given": "red", "suggested": "green", "images": 4} in summary["confusions"]
 
     assert cli("predict", "audit", "set/test/red", "--output", "said.csv")[0] == 0
@@ -103,7 +105,7 @@ def test_audit_overwrites_nothing_else_and_spares_tiny_classes(cli):
     run()
     assert "files of something else" in cli("audit", "set", *LOCAL, "output_dir=run")[1]
     output = cli("audit", "set", *LOCAL)[1]
-    assert "too few to judge" in output and "classes are too small" in output
+    assert "1 label(s) were not judged" in output and "classes are too small" in output
     assert flagged() == []
 
 
@@ -138,6 +140,43 @@ def test_leaks_and_conflicts_are_reported_where_training_would_stop(cli):
     assert "both trained and evaluated on" in cli("train", "data.name=folder", "data.root=set")[1]
 
 
+def test_a_split_from_another_camera_gets_no_advice(cli):
+    scene_folder("set/train", each=30)
+    scene_folder("set/val", each=15, seed=2, wrong=1)
+    for file in scene_folder("set/test", each=15, seed=1).glob("*/*"):
+        faded = ImageEnhance.Color(Image.open(file)).enhance(0.2)
+        faded.filter(ImageFilter.GaussianBlur(4)).save(file)
+    output = " ".join(cli("audit", "set", *LOCAL)[1].split())
+    assert "The test images are unlike the training images" in output
+    assert json_of("audit/audit.json")["shifted_splits"] == ["test"]
+    with_issues = [row["path"] for row in rows_of("audit/issues.csv") if row["issue"]]
+    assert sorted(with_issues) == planted("val/", 2, 1)
+
+
+@pytest.mark.parametrize("frames", [16, 40])
+def test_a_burst_of_any_length_is_one_group(frames, cli):
+    scene_folder("set/train")
+    scene_folder("set/test", each=2, seed=1)
+    pixels, draws = np.asarray(scene("red", 77)), np.random.default_rng(0)
+    for number in range(frames):
+        frame = (pixels + draws.normal(0, 3, pixels.shape)).clip(0, 255).astype(np.uint8)
+        Image.fromarray(frame).save(f"set/{'train' if number % 4 else 'test'}/red/f{number}.png")
+    assert cli("audit", "set", *LOCAL)[0] == 0
+    summary = json_of("audit/audit.json")
+    assert (summary["copy_groups"], summary["issues"]["copy"]) == (1, frames)
+    assert summary["issues"]["leak"] == frames // 4
+
+
+def test_fine_tuning_that_does_harm_leaves_the_probe(cli):
+    photo_folder("set", each=30, wrong=2)
+    harmful = "optimizer.lr=30", "trainer.max_epochs=1", "model.name=small_cnn"
+    assert cli("audit", "set", "--method", "finetune", *LOCAL, *harmful)[0] == 0
+    tuning = json_of("audit/audit.json")["finetuning"]
+    assert not tuning["kept"] and tuning["finetuned_acc"] < tuning["probe_acc"]
+    model = load_model("audit")
+    assert [model.predict(photo(colour, 99)).label for colour in COLOURS] == list(COLOURS)
+
+
 def test_one_path_with_two_labels_is_a_conflict(cli):
     lines = [f"{file},{file.parent.name}" for file in sorted(photo_folder("set").glob("*/*"))]
     Path("list.csv").write_text("\n".join(["path,label", *lines, "set/red/0-000.png,blue"]))
@@ -165,84 +204,8 @@ def test_strays_and_poor_images_are_marked(cli):
     assert issues_of("low_quality") == ["red/blank.png", "red/blurry.png", "red/dark.png"]
 
 
-def clusters(sizes, rate=0.0, width=32, seed=0, distance=3):
-    draws, classes = np.random.default_rng(seed), len(sizes)
-    true = np.repeat(np.arange(classes), sizes)
-    features = distance * np.eye(classes, width)[true] + draws.normal(size=(len(true), width))
-    others = (true + draws.integers(1, classes, len(true))) % classes
-    return features, np.where(draws.random(len(true)) < rate, others, true), true
-
-
-@pytest.mark.parametrize("rate", [0, 0.2])
-def test_small_classes_are_not_flagged_wholesale(rate):
-    from sklearn.metrics import roc_auc_score
-
-    features, given, true = clusters([500, 250, 100, 50], rate)
-    table = audit(features, given)
-    clean = table.sort_index()["clean_probability"].to_numpy()
-    assert (clean[(true == 3) & (given == 3)] < 0.5).mean() < 0.2
-    assert 1 - clean.mean() == pytest.approx((true != given).mean(), abs=0.04)
-    assert rate == 0 or roc_auc_score(true == given, clean) > 0.98
-    low, high = table.attrs["training_noise_interval"]
-    assert low <= (true != given).mean() <= high and table.attrs["caution"] is None
-
-
-def test_noise_in_one_class_alone_is_found():
-    features, given, true = clusters([400] * 4, distance=5)
-    given[:160] = 1
-    table = audit(features, given).sort_index()
-    assert (table["flagged"] != (given != true)).mean() < 0.01
-
-
-def test_one_class_may_be_most_of_the_set():
-    features, given, true = clusters([1900, 100], rate=0.05, distance=5)
-    table = audit(features, given).sort_index()
-    assert table.attrs["caution"] is None and (table["flagged"] != (given != true)).mean() < 0.01
-
-
-def test_features_that_say_nothing_give_no_estimate():
-    features, given, _ = clusters([200] * 3, distance=0)
-    assert "too weak" in audit(features, given).attrs["caution"]
-
-
-def test_strays_that_resemble_each_other_are_off_topic():
-    features, given, _ = clusters([100] * 3, distance=9)
-    features[:15] = np.random.default_rng(1).normal(9 * np.eye(32)[20], size=(15, 32))
-    table = audit(torch.tensor(features), given).sort_index()
-    assert np.flatnonzero(table["issue"].str.contains("off_topic")).tolist() == list(range(15))
-
-
-def test_a_group_is_judged_by_heads_that_saw_none_of_it():
-    """Each patient has a feature of their own, by which a head could learn their wrong label."""
-    features, given, _ = clusters([400] * 2, distance=8, width=110)
-    patients = np.arange(800) // 8
-    features += 9 * np.eye(110)[10 + patients]
-    wrong = patients % 5 == 0
-    names = np.array(["no", "yes"])[given ^ wrong]
-    alone, grouped = (audit(features, names, groups=own).sort_index() for own in (None, patients))
-    assert alone["flagged"][wrong].mean() < 0.25
-    assert (grouped["flagged"] != wrong).mean() < 0.02
-    assert grouped["suggested_label"][0] == "no"
-
-
 def test_a_path_gives_the_table_of_the_command():
     table = audit(photo_folder("set", each=20, wrong=1), overrides=LOCAL)
     written = pd.read_csv("audit/issues.csv")
     assert table["path"].tolist() == written["path"].tolist() and list(table) == list(written)
     assert sorted(table.query("flagged")["path"]) == planted(wrong=1)
-
-
-@pytest.mark.parametrize(
-    ("features", "labels", "message"),
-    [
-        (np.ones((4, 2)), None, "need their labels"),
-        (np.ones((4, 2)), [0, 1], "each of 4 rows"),
-        (np.ones((2, 2)), ["a", None], "no value in row 1"),
-        (np.ones((2, 2)), [1, 1], "two classes"),
-        ([[1, np.nan], [1, 2]], [0, 1], "finite"),
-        ([["a"], ["b"]], [0, 1], "array of numbers"),
-    ],
-)
-def test_bad_features_are_named(features, labels, message):
-    with pytest.raises(UserError, match=message):
-        audit(features, labels)

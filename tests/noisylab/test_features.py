@@ -1,5 +1,6 @@
 """Frozen features, and the probe as a run."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,12 @@ from torch import nn
 from datamodules.sources import digits
 from lightning_modules.networks import Classifier
 from lightning_modules.registry import METHODS
+from noisylab.config.audit import with_more_pixels
 from noisylab.config.data_presets import DataSummary
 from noisylab.config.loading import load
 from noisylab.config.resolving import resolve
 from noisylab.errors import UserError
-from noisylab.models import load_model
-from noisylab.run.features import backends
+from noisylab.models import backends, load_model
 
 
 def wide_trunk():
@@ -26,11 +27,20 @@ def wide_trunk():
     return Classifier(nn.Sequential(nn.Flatten(), nn.Linear(192, 6000)), [0.5], [0.3]).eval()
 
 
-def test_int8_features_do_not_depend_on_batch_mates():
+def test_int8_features_do_not_depend_on_batch_mates(monkeypatch):
+    monkeypatch.setattr(backends, "has_native_bfloat16", lambda: False)
     images = torch.randint(100, 150, (6, 3, 8, 8), dtype=torch.uint8)
     form = backends.fastest_backend(wide_trunk(), images, "wide")
     mates = torch.cat([images[:1], torch.full_like(images, 255)])
     assert form.name.startswith("int") and form.features(mates)[0].equal(form.features(images)[0])
+
+
+@pytest.mark.parametrize(("has_amx", "first"), [(True, "bfloat16"), (False, "int")])
+def test_bfloat16_comes_before_int8_only_with_amx(has_amx, first, monkeypatch):
+    monkeypatch.setattr(backends, "has_native_bfloat16", lambda: True)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: has_amx)
+    offered = backends.candidates(wide_trunk(), torch.rand(64, 3, 8, 8), "wide", exact=False)
+    assert next(offered)[0].startswith(first)
 
 
 def test_the_exact_form_gives_the_trunks_own_features():
@@ -70,7 +80,8 @@ def test_with_the_real_weights(caplog):
     )
     own = "data.name=arrays", "data.root=set.npz", "data.subset=null", "noise.rate=0.4"
     result = run(*own, config="probe.yaml")
-    assert "train images, in int" in caplog.text and "test images, in float32" in caplog.text
+    assert re.search("train images, in (int|bfloat16)", caplog.text)
+    assert "test images, in float32" in caplog.text
     assert result["estimated_noise_rate"] == pytest.approx(result["realised_noise_rate"], abs=0.02)
     logits = load_model("run")(torch.tensor(np.array(crops[200:])).permute(0, 3, 1, 2))
     assert 100 * (logits.argmax(1).numpy() == true[200:]).mean() == result["last_acc"] == 100
@@ -83,6 +94,8 @@ def test_with_the_real_weights(caplog):
         ("data.name=folder", (182, 140)),
         ("data.name=folder data.subset=5000", (182, None)),
         ("data.name=folder data.size=64", (64, 140)),
+        ("data.name=folder data.size=182", (182, None)),
+        ("data.name=folder data.size=112", (112, None)),
         ("data.name=folder data.size=230", (230, 224)),
         ("data.name=folder model.name=resnet50.a1_in1k", (224, None)),
     ],
@@ -90,6 +103,19 @@ def test_with_the_real_weights(caplog):
 def test_the_backbone_is_given_a_size_that_it_takes(overrides, sizes):
     config = resolve(load("probe.yaml", overrides.split()), DataSummary(5, 6000))
     assert (config.data.size, config.model.input_size) == sizes and config.model.pretrained
+
+
+@pytest.mark.parametrize(
+    ("overrides", "sizes"),
+    [
+        ("data.name=folder", (224, None)),
+        ("data.name=arrays", (None, 224)),
+        ("data.name=folder data.size=154", (154, None)),
+    ],
+)
+def test_an_audit_on_a_gpu_uses_more_pixels(overrides, sizes):
+    config = resolve(with_more_pixels(load("probe.yaml", overrides.split())), DataSummary(5, 6000))
+    assert (config.data.size, config.model.input_size) == sizes
 
 
 def test_the_probe_takes_no_augmentation():

@@ -10,12 +10,13 @@ pytest.importorskip("onnx")
 import numpy as np
 import onnx
 import torch
-from helpers import photo, photo_folder, rows_of, run
+from helpers import photo, photo_folder, rows_of, run, scene
 from PIL import Image, ImageOps
 from pytorch_lightning import Callback
 
 from noisylab.errors import UserError
-from noisylab.models import load_model
+from noisylab.models import load_model, scoring
+from noisylab.models.backends import InferenceBackend
 from noisylab.models.onnx_files import session_for
 
 PHOTOS = "data.name=folder", "data.root=set", "data.size=70", "model.name=small_cnn"
@@ -37,9 +38,12 @@ def test_predict_prepares_images_as_the_run_did(method, cli):
     for form in (model.read(file), model.read(file) / 255):
         assert model(form).softmax(1)[0].tolist() == expected
     pictures = [file, str(file), file.read_bytes(), Image.open(file)]
-    for own in (*model.predict(pictures), *map(model.predict, pictures)):
-        assert list(own.probabilities.values()) == expected
-        assert (own.label, str(own.off_topic)) == (rows[0]["label"], rows[0]["off_topic"])
+    for prediction in (*model.predict(pictures), *map(model.predict, pictures)):
+        assert list(prediction.probabilities.values()) == expected
+        assert prediction.label == rows[0]["label"]
+        # A network that was trained as a whole cannot tell what is off topic.
+        verdict = (False, "False") if method == "probe" else (None, "")
+        assert (prediction.off_topic, rows[0]["off_topic"]) == verdict
     with pytest.raises(UserError, match="Image 1 cannot be read"):
         model.predict([file, b"junk"])
 
@@ -86,10 +90,62 @@ def test_export_gives_torchs_logits_and_replaces_only_its_own_file(cli):
     assert cli("export", "run", "model.onnx")[0] == 0 == cli("export", "run", "model.onnx")[0]
     content, images, model = (
         Path("model.onnx").read_bytes(),
-        torch.rand(7, 1, 8, 8),
+        torch.randint(256, (7, 1, 8, 8)) / 255,
         load_model("run"),
     )
     (logits,) = session_for(content, 1).run(["logits"], {"images": images.numpy()})
     torch.testing.assert_close(torch.from_numpy(logits), model(images), rtol=1e-4, atol=1e-4)
-    notes = {own.key: own.value for own in onnx.load("model.onnx").metadata_props}
+    notes = {note.key: note.value for note in onnx.load("model.onnx").metadata_props}
     assert json.loads(notes["classes"]) == model.classes and b".py" not in content
+
+    edited = onnx.load("model.onnx")
+    edited.doc_string = "For the kiosk."
+    onnx.save(edited, "model.onnx")
+    assert cli("export", "run", "model.onnx")[0] == 0
+    assert onnx.load("model.backup1.onnx").doc_string == "For the kiosk."
+
+
+@pytest.mark.parametrize("fit", ["stretch", "crop"])
+def test_the_onnx_file_takes_a_picture_of_any_size(fit, cli):
+    photo_folder("set")
+    run(*PHOTOS, f"data.fit={fit}", "trainer.max_epochs=2")
+    assert cli("export", "run", "model.onnx")[0] == 0
+    session, model = session_for(Path("model.onnx").read_bytes(), 1), load_model("run")
+    sizes = np.random.default_rng(0).integers(2, 700, (8, 2)).tolist()
+    for seed, size in enumerate([(1, 1), (80, 80), (70, 70), *sizes]):
+        picture = scene("red", seed).resize(size)
+        images = np.asarray(picture, np.float32).transpose(2, 0, 1)[None] / 255
+        (logits,) = session.run(None, {"images": images})
+        assert logits == pytest.approx(model(model.read(picture)).detach().numpy(), abs=2e-3)
+
+
+def test_export_says_that_it_cannot_hold_a_squeeze(cli):
+    photo_folder("set")
+    run(*PHOTOS, "data.fit=squeeze", "trainer.max_epochs=1")
+    status, output = cli("export", "run", "model.onnx")
+    assert status == 0 and "cannot hold the resizing" in " ".join(output.split())
+    (images,) = session_for(Path("model.onnx").read_bytes(), 1).get_inputs()
+    assert images.shape == ["batch", 3, 70, 70]
+
+
+def test_a_coarse_backend_changes_no_label(cli, monkeypatch):
+    def coarse(trunk, *_):
+        def features(images):
+            exact = trunk(images)
+            return exact + 0.1 * exact.std(0).mean() * torch.randn_like(exact)
+
+        return InferenceBackend("coarse", features)
+
+    photo_folder("set")
+    run(*PHOTOS, "method.name=probe")
+    Path("new").mkdir()
+    for number in range(200):  # They shade from one class into another, so many are close calls.
+        blend = Image.blend(photo("red", number), photo("blue", number), number / 200)
+        blend.save(f"new/{number}.png")
+    monkeypatch.setattr(scoring, "fastest_backend", coarse)
+    assert cli("predict", "run", "new", "--output", "fast.csv")[0] == 0
+    assert cli("predict", "run", "new", "--output", "exact.csv", "--exact")[0] == 0
+    fast, exact = rows_of("fast.csv"), rows_of("exact.csv")
+    assert fast != exact
+    for column in ("path", "label", "off_topic"):
+        assert [row[column] for row in fast] == [row[column] for row in exact]

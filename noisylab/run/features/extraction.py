@@ -2,83 +2,34 @@
 
 import logging
 from dataclasses import replace
-from itertools import count
-from typing import Any
 
 import numpy as np
 import torch
 from rich.progress import track
-from torch import Tensor, nn
+from torch import Tensor
 
-from datamodules.batch import generator
 from datamodules.cache import cached
 from datamodules.content import contents_of
-from datamodules.dataset import Dataset, Split, fingerprint
+from datamodules.dataset import Dataset, Split
+from datamodules.errors import check_skipped
 from datamodules.images import ImageFiles, pixels_of
 from datamodules.loaders import frame_for
-from datamodules.stores import check_skipped
 from lightning_modules.networks import Classifier
-from lightning_modules.networks.classifier import logits_and_features
-from noisylab import plugins
 from noisylab.config.schema import Config
 from noisylab.data.source import crop_size_of
 from noisylab.errors import UserError
+from noisylab.models.backends import (
+    COMPARED,
+    EXACT,
+    FEWEST_ACCELERATED,
+    InferenceBackend,
+    fastest_backend,
+)
 from noisylab.models.outputs import outputs_for
-from noisylab.models.weights import state_fingerprint
+from noisylab.models.trunk import ends_in_linear_layer, identity_of, trunk_of
 from noisylab.output.console import console
-from noisylab.run.features.backends import EXACT, InferenceBackend, fastest_backend
 
 log = logging.getLogger(__name__)
-COMPARED = 8  # images on which a faster backend must agree with float32
-FEWEST_ACCELERATED = 200  # Fewer images are read before a faster backend is ready.
-
-
-class WithoutHead(nn.Module):
-    def __init__(self, body: nn.Module) -> None:
-        super().__init__()
-        self.body = body
-
-    def forward(self, images: Tensor) -> Tensor:
-        return logits_and_features(self.body, images)[1].flatten(1)
-
-
-def trunk_of(network: Classifier) -> Classifier:
-    """A network that shares the layers of `network`, and gives its features in place of logits."""
-    trunk = Classifier(WithoutHead(network.body), [], [], network.input_size, network.interpolation)
-    trunk.mean, trunk.std = network.mean, network.std
-    return trunk.eval()
-
-
-@torch.no_grad()
-def ends_in_linear_layer(network: Classifier, images: Tensor) -> bool:
-    if (head := network.head) is None or head.bias is None:
-        return False
-    features, logits = network.features(images), network(images)
-    fits = features.shape[1] == head.in_features and head.out_features == logits.shape[1]
-    return fits and head(features).allclose(logits, atol=1e-4)
-
-
-@torch.no_grad()
-def identity_of(config: Config, network: Classifier, images: Tensor, *decoding: Any) -> str:
-    """A name for all that an image's features depend on, besides the image."""
-    code = ""
-    if plugins.is_plugin(config.model.name):
-        code = plugins.fingerprint(plugins.family_of(plugins.load(config.model.name, {})))
-    head = [f"{name}." for name, part in network.named_modules() if part is network.head]
-    state = {k: tensor for k, tensor in network.state_dict().items() if not k.startswith(head[0])}
-    model = config.model.model_dump(exclude={"weights", "frozen"})
-    name = fingerprint(repr((model, decoding, code, state_fingerprint(state))).encode())
-    # A network also runs code that no fingerprint covers, such as a module that a plug-in imports.
-    # So the features of one fixed image are cached too, and a name is used only if they still hold.
-    pixels = generator(0, 0, "reference image").integers(0, 256, images[:1].shape, np.uint8)
-    reference = network.features(torch.from_numpy(pixels))[0].numpy()
-    for variant in (f"{name} {number}" for number in count()):
-        (stored,) = cached("reference features", [variant], lambda _: [reference.tobytes()])
-        known = np.frombuffer(stored or b"", np.float32)
-        tolerance = 1e-4 * np.abs(np.nan_to_num(reference)).max()
-        if known.shape == reference.shape and np.allclose(known, reference, 0, tolerance, True):
-            break
-    return variant
 
 
 class Extractor:
@@ -98,7 +49,7 @@ class Extractor:
                 f"{config.model.name} does not."
             )
         decoding = train.images.shape[1:], dataset.decoding, self.frame
-        self.identity = identity_of(config, network, images, *decoding)
+        self.identity = identity_of(config.model, network, images, *decoding)
         self.width, self.trunk = network.head.in_features, trunk_of(network).to(device)
         self.examples = images.to(device)
 

@@ -111,5 +111,6 @@ class FeatureStage(PixelStage):
 
     def class_means(self, suggested: Tensor | None) -> ClassMeans:
         train = self.features.train
-        labels = torch.from_numpy(train.labels) if suggested is None else suggested.cpu()
-        return fit_class_means(feature_matrix(train), labels, len(self.features.classes))[0]
+        labels, classes = torch.from_numpy(train.labels), len(self.features.classes)
+        suggested = labels if suggested is None else suggested.cpu()
+        return fit_class_means(feature_matrix(train), labels, suggested, classes)[0]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from noisylab.config.frozen import GPU_SIDE
 from noisylab.config.loading import SHIPPED, Settings, flattened, merged, nested, read_config
 
 DATA_KEYS = ("data.", "noise.")
@@ -27,6 +28,15 @@ def probe_settings() -> Settings:
 def data_at(path: Path) -> Settings:
     kind = "arrays" if path.suffix.lower() == ".npz" else "folder"
     return nested({"data.name": kind, "data.root": str(path)})
+
+
+def with_more_pixels(settings: Settings) -> Settings:
+    """For a GPU, where they cost little. A user's own size or network stays as it is."""
+    keys = flattened(settings)
+    if keys.keys() & {"data.size", "model.input_size", "model.name"}:
+        return settings
+    key = "data.size" if keys["data.name"] == "folder" else "model.input_size"
+    return merged(settings, nested({key: GPU_SIDE}))
 
 
 def data_of_run(saved: Settings) -> Settings:

@@ -16,13 +16,15 @@ from torch import Tensor, nn
 
 from datamodules.cache import cached
 from lightning_modules.step.engine import one_line
+from noisylab.models.bfloat16 import gains_from_bfloat16, has_native_bfloat16
 from noisylab.models.onnx_files import runtime, session_for, to_onnx
 from noisylab.output.console import silenced
-from noisylab.run.devices import gains_from_bfloat16, has_native_bfloat16
 
 log = logging.getLogger(__name__)
 EXACT, LEAST_COSINE = "float32", 0.98
 FEWEST_WEIGHTS = 1_000_000  # A smaller trunk is quick as it is.
+COMPARED = 8  # images on which a faster backend must agree with float32
+FEWEST_ACCELERATED = 200  # Fewer images are read before a faster backend is ready.
 Features = Callable[[Tensor], Tensor]
 
 
@@ -55,9 +57,7 @@ def in_onnx(trunk: Any, image: Tensor, identity: str, bits: int) -> Features:
         from onnxruntime.quantization import quantize_dynamic
 
         log.info("Preparing a copy of the network in %d bits; this is done once.", bits)
-        graph = to_onnx(
-            trunk.body, trunk.normalised(image).contiguous(), "features", any_batch=False
-        )
+        graph = to_onnx(trunk.body, trunk.normalised(image).contiguous(), "features")
         if bits == 32:
             return [graph.SerializeToString()]
         del graph.graph.value_info[:]  # The quantiser transposes weights, and infers shapes anew.
