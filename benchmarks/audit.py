@@ -9,7 +9,7 @@ from cleanlab.filter import find_label_issues
 from cleanlab.rank import get_label_quality_scores
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, log_loss, roc_auc_score
-from sklearn.model_selection import cross_val_predict
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from benchmarks.common import header, line
 from noisylab.audit import audit
@@ -19,6 +19,7 @@ from noisylab.run.features.stage import FeatureStage
 from noisylab.run.resolution import load_run
 
 FILTERS = ("prune_by_noise_rate", "confident_learning", "predicted_neq_given")
+PENALTIES = 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 1
 WRONG = "noise.include_true_class=false noise.rate="
 FLOWERS = "data.name=folder data.root={root}/flowers/train"
 CIFAR = "data.root={root} data.name=cifar"
@@ -43,20 +44,23 @@ def scores(wrong, clean, flagged):
     return [roc_auc_score(wrong, -clean), f1_score(wrong, flagged)]
 
 
-def cleanlab_scores(features, given, wrong):
-    """cleanlab's scores with its default filter, and with the best filter in hindsight.
-
-    Both use five-fold logistic regression, whose penalty is chosen by held-out likelihood.
-    """
+def held_out_probabilities(features, given):
+    """By five-fold logistic regression, whose penalty is chosen by held-out likelihood."""
     inputs = (features - features.mean(0)) / features.std(0).mean()
-    held = np.random.default_rng(0).random(len(given)) < 0.2
+    _, held = next(StratifiedKFold(5, shuffle=True, random_state=0).split(inputs, given))
+    held = np.isin(np.arange(len(given)), held)
 
     def loss(strength):
         model = LogisticRegression(C=strength, max_iter=300).fit(inputs[~held], given[~held])
         return log_loss(given[held], model.predict_proba(inputs[held]), labels=model.classes_)
 
-    model = LogisticRegression(C=min((1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2), key=loss), max_iter=300)
-    probabilities = cross_val_predict(model, inputs, given, cv=5, method="predict_proba")
+    model = LogisticRegression(C=min(PENALTIES, key=loss), max_iter=300)
+    return cross_val_predict(model, inputs, given, cv=5, method="predict_proba")
+
+
+def cleanlab_scores(features, given, wrong):
+    """cleanlab's scores with its default filter, and with the best filter in hindsight."""
+    probabilities = held_out_probabilities(features, given)
     quality = get_label_quality_scores(given, probabilities)
     found = [
         scores(wrong, quality, find_label_issues(given, probabilities, filter_by=name, n_jobs=1))

@@ -21,7 +21,8 @@ from lightning_modules.judging.noise_model import (
 from lightning_modules.losses import sharpen
 from lightning_modules.posterior import normalised
 
-ROUNDS, EM_STEPS = 3, 6
+MOST_ROUNDS, SETTLED = 6, 0.01  # Rounds end once one changes under this share of the suggestions.
+EM_STEPS, EM_STEPS_ANEW = 6, 18  # in a round, and for a noise model that is fitted on its own
 # A neighbour is wrong more often than the image itself, so the scale fitted to it is too low.
 NEIGHBOUR_FACTOR = 1.5
 LEAST_EVIDENCE = 2  # With less `Scoring.evidence`, the features predict nothing.
@@ -66,7 +67,12 @@ class Judge:
         if self.at_chance:
             self.inseparable = torch.ones_like(self.inseparable)
             self.judgement = self.judged(self.noise)
-        for _ in range(0 if self.at_chance else ROUNDS - 1):
+            return
+        before = labels
+        for _ in range(MOST_ROUNDS - 1):
+            if ((suggested := self.judgement.suggested) != before).float().mean() < SETTLED:
+                break
+            before = suggested
             self.run_round()
 
     def run_round(self) -> None:
@@ -129,7 +135,7 @@ class Judge:
     ) -> NoiseModel:
         predictions = calibration.probabilities(shortlist)
         noise = NoiseModel(shortlist, shortlist.likeliest(predictions), self.errors, spread)
-        for _ in range(ROUNDS * EM_STEPS):
+        for _ in range(EM_STEPS_ANEW):
             noise.update(noise.beliefs(predictions))
         return noise
 

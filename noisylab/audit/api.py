@@ -26,6 +26,8 @@ from noisylab.errors import UserError
 from noisylab.output.console import quieten_libraries
 from noisylab.run.features.stage import FeatureStage
 
+WIDEST = 8  # times the median column's root mean square
+
 
 def numbered(values: ArrayLike, name: str, count: int) -> tuple[np.ndarray, pd.Index]:
     array = np.asarray(values.cpu() if isinstance(values, torch.Tensor) else values, object)
@@ -35,6 +37,13 @@ def numbered(values: ArrayLike, name: str, count: int) -> tuple[np.ndarray, pd.I
     if numbers.min() < 0:
         raise UserError(f"{name} has no value in row {numbers.argmin()}.")
     return numbers.astype(np.int64), names
+
+
+def with_wide_columns_narrowed(features: np.ndarray) -> np.ndarray:
+    """One column in other units, such as a file's size, would settle what is off topic."""
+    widths = np.sqrt(np.einsum("ij,ij->j", features, features, dtype=float))
+    excess = (widths / (WIDEST * np.median(widths) or np.inf)).astype(np.float32)
+    return features / excess.clip(1) if excess.max() > 1 else features
 
 
 def audit_features(
@@ -52,6 +61,7 @@ def audit_features(
     if len(names) < 2:
         raise UserError("An audit needs at least two classes.")
     group_numbers = None if groups is None else numbered(groups, "groups", len(features))[0]
+    features = with_wide_columns_narrowed(features)
     split = Split(
         features[:, None, :, None], numbers, np.arange(len(numbers)), groups=group_numbers
     )

@@ -132,7 +132,7 @@ def test_a_coarse_backend_changes_no_label(cli, monkeypatch):
     def coarse(trunk, *_):
         def features(images):
             exact = trunk(images)
-            return exact + 0.1 * exact.std(0).mean() * torch.randn_like(exact)
+            return exact + 0.1 * exact.std(0) * torch.randn_like(exact)
 
         return InferenceBackend("coarse", features)
 

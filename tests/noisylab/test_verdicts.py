@@ -88,6 +88,13 @@ def test_the_offset_and_scale_of_a_column_change_no_verdict():
     assert (plain["flagged"] == other["flagged"]).all()
 
 
+@pytest.mark.parametrize("width", [20, 1e4])
+def test_one_wide_column_raises_no_issue(width):
+    features, given, _ = clusters([100] * 3, distance=6)
+    features[:, -1] *= width
+    assert (audit(features, given)["issue"] != "").mean() <= 0.01
+
+
 def test_classes_that_look_the_same_are_named_and_not_flagged():
     features, _, true = clusters([300, 150, 150], distance=6)
     given = np.where((true == 0) & (np.arange(600) % 2 == 0), 3, true)
