@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from datamodules.dataset import Split, fingerprint
 
 
-def connected(count: int, links: Iterable[Sequence[int]]) -> np.ndarray:
+def connected(count: int, links: Iterable[Sequence[float]]) -> np.ndarray:
     """A number for each sample, which it shares with all that links lead to."""
     ends = np.array([link[:2] for link in links], int).reshape(-1, 2).T
     graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (count, count))

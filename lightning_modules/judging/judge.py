@@ -46,6 +46,8 @@ class Judge:
     No label is judged by a model that was fitted to its fold.
     """
 
+    inseparable: Tensor  # (class, class)
+
     def __init__(
         self,
         features: Tensor,
@@ -155,7 +157,7 @@ class Judge:
         """The pairs, the most often confused first. Those of a few stray labels are left out."""
         counts = (self.agreement + self.agreement.T).triu(1) * self.inseparable
         pairs = (counts > STANDARD_ERRORS**2).nonzero().tolist()
-        return sorted(map(tuple, pairs), key=lambda pair: -counts[pair])  # type: ignore[arg-type]
+        return sorted(map(tuple, pairs), key=lambda pair: -counts[pair])
 
     def caution(self) -> str | None:
         """Why the share of wrong labels cannot be estimated, if so."""

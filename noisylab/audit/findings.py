@@ -98,17 +98,17 @@ class Findings:
         names, issues = np.array(self.classes, object), np.full(len(self.given), "", object)
         for row in np.flatnonzero(np.any(list(self.issues.values()), 0)).tolist():
             issues[row] = ";".join(self.kinds(row))
-        columns = {
+        columns: dict[str, Any] = {
             "path": np.array(self.paths, object),
             "given_label": names[self.given],
             "suggested_label": names[self.suggested],
             "clean_probability": self.clean.round(6),
             "flagged": self.flagged,
-            "split": self.splits,
+            "split": self.splits.astype(object),
             "issue": issues,
             "copy_group": pd.Series(self.group, dtype="Int64").mask(self.group == 0),
             **{f"{kind}_score": s.astype(float).round(4) for kind, s in self.scores.items()},
         }
-        # As objects, since a file's name need not be valid Unicode.
-        with pd.option_context("future.infer_string", False):
-            return pd.DataFrame(columns).iloc[self.order]
+        # With its type named, text stays in objects: a file's name need not be valid Unicode.
+        series = {name: pd.Series(values, dtype=values.dtype) for name, values in columns.items()}
+        return pd.DataFrame(series).iloc[self.order]

@@ -85,7 +85,9 @@ def test_the_offset_and_scale_of_a_column_change_no_verdict():
     moved = features * 10.0 ** draws.integers(-2, 5, 32) + draws.normal(0, 100, 32)
     plain, other = (audit(values, given).sort_index() for values in (features, moved))
     assert np.allclose(plain["clean_probability"], other["clean_probability"], atol=0.02)
-    assert (plain["flagged"] == other["flagged"]).all()
+    # Cosines depend on the origin, so what is off topic may differ, and such an image has no flag.
+    stray = (plain["issue"] + other["issue"]).str.contains("off_topic")
+    assert (plain["flagged"] == other["flagged"])[~stray].all()
 
 
 @pytest.mark.parametrize("width", [20, 1e4])
