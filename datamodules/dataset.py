@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from datamodules.decoding import Decoding
-from datamodules.discovery.listing import Listed
+from datamodules.discovery.listing import ORIGINAL_LABEL, Listed, Votes
 from datamodules.images import ImageFiles, PackedPaths
+
+NO_CLASS = -1
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,10 @@ class Dataset:
     stamp: str = ""  # changes when files that are not held in memory change
     listed: list[Listed | None] | None = None  # by id: each sample's row of its list
     source_size: int = 0  # training samples in the source, before any subset is taken
+    votes: list[Votes] | None = None  # by id, where a list names annotators
+    # Only an audit reads the images that have no label. Their labels are `NO_CLASS`.
+    unlabelled: Split | None = None
+    split_of_unlabelled: dict[int, str] = field(default_factory=dict)  # by id
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "source_size", self.source_size or int(self.train.ids.max()) + 1)
@@ -115,6 +121,16 @@ class Dataset:
     def splits(self) -> dict[str, Split]:
         named = {"train": self.train, "val": self.val, "test": self.test}
         return {name: split for name, split in named.items() if split}
+
+    @property
+    def parts(self) -> dict[str, Split]:
+        """The splits, and then any unlabelled images."""
+        return self.splits | ({"unlabelled": self.unlabelled} if self.unlabelled else {})
+
+    def edited_labels(self, split: Split | None) -> int:
+        """How many labels of `split` a review has changed."""
+        rows = (self.listed[id_] for id_ in split.ids.tolist()) if split and self.listed else ()
+        return sum(bool(row and row.cell(ORIGINAL_LABEL)) for row in rows)
 
     def fingerprint(self) -> str:
         """Identifies the images and the source's labels."""

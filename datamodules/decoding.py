@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image, ImageFile, ImageOps
 
+from datamodules.dicom import is_dicom, read_dicom
 from datamodules.retargeting import retarget
 
 MAX_PIXELS = 80_000_000
@@ -65,6 +66,8 @@ def is_image(path: Path) -> bool:
     if not path.is_file():  # Opening a pipe or a device could wait for ever.
         return False
     try:
+        if is_dicom(path):
+            return path.name != "DICOMDIR"  # That is a disc's index.
         with Image.open(path, formats=FORMATS):
             return True
     except Exception:  # Pillow's plugins raise all kinds on a foreign file.
@@ -109,6 +112,9 @@ def upright(source: Source, side: int | None = None) -> tuple[Image.Image, np.nd
     """
     if isinstance(source, Image.Image):
         source = as_file(source)
+    if is_dicom(source):
+        image = read_dicom(source, MAX_PIXELS)
+        return image, np.asarray(image) if image.mode.startswith("I") else None
     with Image.open(source) as file:
         if file.width * file.height > MAX_PIXELS:
             raise ValueError(f"{file.width} × {file.height} is over {MAX_PIXELS:,} pixels")
@@ -145,8 +151,16 @@ def decode(source: Source, height: int, width: int, decoding: Decoding | None = 
     return np.asarray(FITS[decoding.fit](image, (width, height), Image.Resampling.BILINEAR))
 
 
+def size_of(path: Path) -> tuple[int, int]:
+    """The width and height as the file stores them."""
+    with read_dicom(path, MAX_PIXELS) if is_dicom(path) else Image.open(path) as image:
+        return image.size
+
+
 def is_deep(path: Path) -> bool:
     try:
+        if is_dicom(path):
+            return upright(path)[1] is not None
         with Image.open(path) as file:
             return file.mode.startswith("I") or has_deep_colour(file)
     except Exception:  # It is reported when it is decoded.

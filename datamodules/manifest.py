@@ -37,6 +37,8 @@ def manifest_of(dataset: Dataset, with_files: bool) -> Manifest:
             splits[name]["contents"] = contents_of(split, dataset.folder)
     manifest = {key: getattr(dataset, key) for key in DESCRIPTION}
     manifest |= {"decoding": dataset.decoding and asdict(dataset.decoding), "splits": splits}
+    if dataset.votes:
+        manifest["votes"] = dataset.votes
     if dataset.listed:
         headers = list(dict.fromkeys(row.columns for row in dataset.listed if row))
         rows = [row and (headers.index(row.columns), row.cells) for row in dataset.listed]
@@ -87,14 +89,17 @@ def from_files(manifest: Manifest, folder: Path, side: int, resident_gib: float)
         # Only a streamed run lists unreadable files, and it must go on skipping them as it did.
         if not any(failures for _, failures in read.values()):
             splits = {name: replace(splits[name], images=read[name][0]) for name in splits}
-    return Dataset(**splits, **description, folder=folder, listed=listed_rows(manifest))
+    votes: Any = [tuple(map(tuple, ballot)) for ballot in manifest.get("votes", ())] or None
+    return Dataset(
+        **splits, **description, folder=folder, listed=listed_rows(manifest), votes=votes
+    )
 
 
 def listed_rows(manifest: Manifest) -> list[Listed | None] | None:
     if "lists" not in manifest:
         return None
     headers = [
-        Columns(tuple(names), path, tuple(labels), split)
-        for names, path, labels, split in manifest["lists"]["headers"]
+        Columns(tuple(names), path, tuple(labels), *places)
+        for names, path, labels, *places in manifest["lists"]["headers"]
     ]
     return [row and Listed(headers[row[0]], row[1]) for row in manifest["lists"]["rows"]]

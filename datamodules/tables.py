@@ -53,13 +53,13 @@ def from_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
-def read_tables(path: Path, is_header: IsHeader) -> list[Table]:
+def read_tables(path: Path, is_header: IsHeader, encoding: str | None = None) -> list[Table]:
     """One table for each sheet of a workbook, or the one table of any other file."""
     sheets: dict[str | None, Rows]
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         sheets = excel_sheets(path)
     else:
-        lines = read_text(path).split("\n")
+        lines = read_text(path, encoding).split("\n")
         is_json = path.suffix.lower() == ".jsonl"
         sheets = {None: json_rows(path, lines) if is_json else text_rows(path, lines, is_header)}
     return [table_of(path, sheet, rows, is_header) for sheet, rows in sheets.items()]

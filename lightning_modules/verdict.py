@@ -21,6 +21,8 @@ class Verdict(NamedTuple):
     # Gives the verdict on a split other than the training set, from (features, labels, related).
     # `related[i]` is a training row of which sample i is a copy or a group-mate, or -1.
     judge: Callable[[Tensor, Tensor, Tensor], "Verdict"] | None = None
+    # Gives P(class | image) from (features, related), by a model that never saw the related rows.
+    predict: Callable[[Tensor, Tensor], Tensor] | None = None
 
 
 def check_verdict(verdict: Any, samples: int, classes: int) -> None:

@@ -1,10 +1,10 @@
-"""Which columns of a list hold the file, the label, the split and the group."""
+"""Which columns of a list hold the file, the label, the split, the group and the annotator."""
 
 import re
 from typing import NamedTuple
 
 from datamodules.discovery.listing import Choices
-from datamodules.discovery.names import normalize_nfc, split_named
+from datamodules.discovery.names import normalize_nfc, split_named, with_several_tags
 from datamodules.errors import DataError
 from datamodules.tables import IsHeader, Table, plain_name
 
@@ -15,6 +15,11 @@ PATH_HEADER = re.compile(
 LABEL_HEADER = re.compile(
     r"(noisy|given|image)?(label|class|category|target|choice)(s|es)?(name|id|idx|index)?"
     r"|species|breed|diagnosis|dx|tags?|y"
+)
+ANNOTATOR_HEADER = re.compile(r"(annotator|worker|rater|labell?er|reader|voter)(id|name)?")
+# These say where an image comes from or what was done to it, so they are never taken for labels.
+NO_LABEL_HEADER = re.compile(
+    r"(group|patient|subject|study|series|case|lesion|video)(id)?|reviewed|originallabel"
 )
 SPLIT_HEADERS = ("split", "set", "subset", "partition", "usage", "phase", "dataset", "isvalid")
 BINARY = {"0": False, "1": True, "0.0": False, "1.0": True, "": False, "false": False, "true": True}
@@ -79,6 +84,13 @@ def group_column(table: Table, choices: Choices) -> int | None:
     return table.find("group")
 
 
+def annotator_column(table: Table, choices: Choices) -> int | None:
+    if choices.annotator_column is not None:
+        return named_column(table, choices.annotator_column, "data.annotator_column")
+    names = enumerate(map(plain_name, table.header))
+    return next((n for n, name in names if ANNOTATOR_HEADER.fullmatch(name)), None)
+
+
 def one_hot_labels(table: Table, columns: list[int]) -> Labels:
     values = []
     for line, row in zip(table.lines, table.rows, strict=True):
@@ -118,8 +130,12 @@ def labels_of(table: Table, taken: set[int | None], choices: Choices) -> Labels 
     free = [
         n for n, name in enumerate(table.header) if name and n not in taken and any(table.column(n))
     ]
-    # Where no other column could hold the labels, the groups are the classes.
-    free = [n for n in free if n != group_column(table, choices)] or free
+    others = group_column(table, choices), annotator_column(table, choices)
+    free = [
+        n
+        for n in free
+        if n not in others and not NO_LABEL_HEADER.fullmatch(plain_name(table.header[n]))
+    ]
     column = label_column(table, free, choices)
     if not isinstance(column, int):
         return one_hot_labels(table, column) if column else None
@@ -132,4 +148,12 @@ def labels_of(table: Table, taken: set[int | None], choices: Choices) -> Labels 
     # Spreadsheets and pandas write a whole number as 1.0 once its column has had a gap.
     if all(map(WITH_ZERO_FRACTION.fullmatch, distinct)):
         values = [re.split("[.,]", value)[0] for value in values]
+    if not choices.minus_one and set(values) - {""} != {"-1", "1"}:
+        values = ["" if value == "-1" else value for value in values]
+    if not choices.several_tags and (several := with_several_tags(distinct)):
+        raise DataError(
+            f"{table}, line {table.lines[values.index(several)]}: {several!r} names several "
+            "classes, so this is a multi-label list, and noisylab needs one label for each image. "
+            "To learn each combination as a class of its own, set data.several_tags=class."
+        )
     return Labels(values, repr(table.header[column]), (column,))

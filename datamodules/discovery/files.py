@@ -10,11 +10,21 @@ from datamodules.tables import TABLE_SUFFIXES
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".avif", ".ppm", ".pgm", ".jp2", ".heic", ".heif"),
+    *(".avif", ".ppm", ".pgm", ".jp2", ".heic", ".heif", ".dcm", ".dicom"),
 )
 # Other files are opened to see whether they are images. Annotation files come in thousands, so
 # these kinds are not.
-NEVER_IMAGES = (*TABLE_SUFFIXES, ".json", ".xml", ".xmp", ".yaml", ".npy", ".pt", ".html")
+NEVER_IMAGES = (
+    *TABLE_SUFFIXES,
+    ".json",
+    ".xml",
+    ".xmp",
+    ".yaml",
+    ".npy",
+    ".pt",
+    ".html",
+    ".parquet",
+)
 NOT_AN_IMAGE = "it is not an image in a format that can be read"
 DEAD_LINK = "it is a link to a file that does not exist"
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from datamodules.discovery.listing import Choices, Entry, Listing
+from datamodules.discovery.listing import NO_LABEL, Choices, Entry, Listing
 from datamodules.discovery.names import SPLITS, normalize_nfc, split_named
 from datamodules.errors import DataError
 
@@ -119,7 +119,7 @@ def from_folders(root: Path, images: list[str], choices: Choices) -> Listing:
         elif split is None and len(folders) > level:
             listing.skipped |= dict.fromkeys(paths, "it is outside train, val and test")
         else:
-            listing.ignored |= dict.fromkeys(paths, "it has no label")
+            listing.ignored |= dict.fromkeys(paths, NO_LABEL)
     listing.layout = "class folders, " + ", ".join(f"{v} as {k}" for k, v in examples.items())
     if choices.layout in (None, "folders") and set(examples) == {"train"}:
         refuse_split_as_class(listing)

@@ -3,13 +3,15 @@
 from pathlib import Path
 
 from datamodules.discovery.columns import (
+    Labels,
+    annotator_column,
     group_column,
     header_test,
     labels_of,
     path_columns,
     splits_of,
 )
-from datamodules.discovery.listing import Choices, Columns, Entry, Listed, Listing
+from datamodules.discovery.listing import NO_LABEL, Choices, Columns, Entry, Listed, Listing
 from datamodules.discovery.names import split_named
 from datamodules.discovery.paths import Finder
 from datamodules.errors import DataError
@@ -20,7 +22,7 @@ def sheets_to_read(
     file: Path, choices: Choices, ignored: dict[str, str]
 ) -> list[tuple[Table, str | None]]:
     """Each with the split that its name gives it."""
-    sheets = read_tables(file, header_test(choices))
+    sheets = read_tables(file, header_test(choices), choices.encoding)
     if choices.sheet is not None:
         chosen = [table for table in sheets if table.sheet == choices.sheet]
         if not chosen:
@@ -67,16 +69,23 @@ def files_of(
 
 
 def read_list(table: Table, split: str | None, listing: Listing, choices: Choices) -> str | None:
-    """Add a table's rows to `listing`, and say how it was read; or None if it has no labels."""
+    """Add a table's rows to `listing`, and say how it was read.
+
+    A table of validation or test images that has no labels, as Kaggle's has none, is left out.
+    """
     start = choices.image_folder or table.file.parent.relative_to(listing.folder).as_posix()
     finder = Finder(listing.folder, None if start == "." else start)
     split_column, given = splits_of(table, choices)
     splits = [named or split or "train" for named in given]
     column, files = files_of(table, finder, splits, choices)
     if (labels := labels_of(table, {split_column, *path_columns(table, choices)}, choices)) is None:
-        return None
+        if (split or "train") != "train":
+            return None
+        labels = Labels([""] * len(table.rows), f"none of {', '.join(table.header)}", ())
     name = str(table) if start == "." or choices.image_folder else f"{start}/{table}"
-    columns = Columns(tuple(table.header), column, labels.columns, split_column)
+    if (annotator := annotator_column(table, choices)) in labels.columns:
+        annotator = None
+    columns = Columns(tuple(table.header), column, labels.columns, split_column, annotator)
     if (group := group_column(table, choices)) in (*labels.columns, split_column):
         group = None
     rows = zip(table.lines, table.rows, files, labels.values, splits, strict=True)
@@ -87,19 +96,21 @@ def read_list(table: Table, split: str | None, listing: Listing, choices: Choice
                 f"{where}: {cell} could be {paths[0]} or {paths[1]}. Choose the folder with "
                 "data.image_folder, or list whole paths."
             )
-        if paths and label:
-            more = "" if group is None else cells[group], Listed(columns, cells)
-            listing.entries.append(Entry(paths[0], label, row_split, where, *more))
+        more = "" if group is None else cells[group], Listed(columns, cells)
+        votes = () if annotator is None or not label else ((cells[annotator], label),)
+        entry = Entry([*paths, cell][0], label, row_split, where, *more, votes)
+        if paths:
+            (listing.entries if label else listing.unlabelled).append(entry)
         elif label:
             listing.skipped[f"{cell} ({where})"] = (
                 f"the file is missing (paths start from {listing.folder / start})"
             )
-        elif row_split == "train":
-            listing.skipped[f"{[*paths, cell][0]} ({where})"] = "it has no label"
         else:
-            listing.ignored[[*paths, cell][0]] = "it has no label"
+            listing.ignored[cell] = NO_LABEL
+            listing.missing.append(entry)
     by_column = "" if split_column is None else f", splits in {table.header[split_column]!r}"
     by_column += "" if group is None else f", groups in {table.header[group]!r}"
+    by_column += "" if annotator is None else f", annotators in {table.header[annotator]!r}"
     named = f"{name} as {split}" if split else name
     return f"{named} (files in {table.header[column]!r}, labels in {labels.source}{by_column})"
 
@@ -111,10 +122,6 @@ def from_lists(folder: Path, lists: dict[Path, str | None], choices: Choices) ->
         for table, sheet_split in sheets_to_read(file, choices, listing.ignored):
             if reading := read_list(table, sheet_split or split, listing, choices):
                 readings.append(reading)
-            elif (sheet_split or split or "train") == "train":
-                raise DataError(
-                    f"{table} has no column of labels; it has {', '.join(table.header)}."
-                )
             else:
                 listing.ignored[str(table)] = "it has no labels"
     listing.layout = f"the list{'s' * (len(readings) > 1)} {', '.join(readings)}"

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
 from functools import cache
 
 SPELLINGS = {
@@ -12,6 +13,8 @@ SPELLINGS = {
 }
 SPLITS = {spelling: split for split, spellings in SPELLINGS.items() for spelling in spellings}
 FILLER = re.compile(r"(data|set|images?|imgs?)+$")
+TAG_SEPARATORS = (r"\s*[,;|+&/]\s*", r"\s+")
+LEAST_COMBINED = 0.05  # of the labels. A large set may have "baseball", "bat" and "baseball bat".
 WHOLE_NUMBER = re.compile(r"[-+]?[0-9]+")
 
 
@@ -33,3 +36,21 @@ def in_class_order(labels: Iterable[str]) -> list[str]:
     names = sorted(set(labels))
     numeric = all(map(WHOLE_NUMBER.fullmatch, names))
     return sorted(names, key=int) if numeric else names
+
+
+def with_several_tags(labels: Collection[str]) -> str | None:
+    """A label that combines classes, if the labels as a whole are combinations of a few tags."""
+    for separator in TAG_SEPARATORS:
+        tags = {label: frozenset(re.split(separator, label)) - {""} for label in sorted(labels)}
+        combined, sets = [label for label in tags if len(tags[label]) > 1], Counter(tags.values())
+        evident = [
+            label
+            for label in combined
+            if sets[tags[label]] > 1 or all(frozenset([tag]) in sets for tag in tags[label])
+        ]
+        # Some tags, such as the weather's, never stand alone. Labels then extend other labels.
+        if len(frozenset().union(*sets)) < len(sets):
+            evident += [a for a in combined if any(tags[a] - {tag} in sets for tag in tags[a])]
+        if evident and len(evident) >= LEAST_COMBINED * len(tags):
+            return evident[0]
+    return None

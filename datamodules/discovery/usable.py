@@ -8,9 +8,9 @@ import numpy as np
 
 from datamodules.discovery.files import DEAD_LINK
 from datamodules.discovery.layout import list_images
-from datamodules.discovery.listing import Choices, Listing
+from datamodules.discovery.listing import NO_LABEL, Choices, Listing, NoClasses
 from datamodules.discovery.names import in_class_order
-from datamodules.errors import DataError, check_skipped, first_few
+from datamodules.errors import check_skipped, first_few
 
 
 def drop_missing(listing: Listing) -> np.ndarray:
@@ -36,10 +36,15 @@ def usable_images(
 ) -> tuple[Listing, np.ndarray, list[str]]:
     """The listing, what `drop_missing` gives for it, and the classes."""
     listing = list_images(root, choices)
+    if not choices.auditing:
+        listing.ignored |= {entry.path: NO_LABEL for entry in listing.unlabelled}
+        listing.unlabelled = []
     stats = drop_missing(listing)
     check_skipped(listing.skipped, len(listing.entries) + len(listing.skipped), max_skipped)
     classes = in_class_order(entry.label for entry in listing.entries)
     if len(classes) < 2:
         lost = first_few([f"{where}: {why}" for where, why in listing.skipped.items()])
-        raise DataError(f"Training needs at least two classes; {root} has {classes}.{lost}")
+        raise NoClasses(
+            f"Training needs at least two classes; {root} has {classes}.{lost}", listing
+        )
     return listing, stats, classes

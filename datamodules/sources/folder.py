@@ -9,7 +9,7 @@ import torch
 
 from datamodules.cache import cached
 from datamodules.content import file_contents, stamp_of
-from datamodules.dataset import Dataset, Split, fingerprint
+from datamodules.dataset import NO_CLASS, Dataset, Split, fingerprint
 from datamodules.decoding import Decoding, bits_used, may_be_deep
 from datamodules.discovery.listing import Choices, Listing
 from datamodules.discovery.usable import usable_images
@@ -43,12 +43,12 @@ def from_listing(
     resident_gib: float,
 ) -> Dataset:
     """`stats` are the sizes and times that `drop_missing` gives."""
-    entries, skipped = listing.entries, listing.skipped
+    entries, skipped = listing.entries + listing.unlabelled, listing.skipped
     total, stamp = len(entries) + len(skipped), fingerprint(stats)
     numbers = {label: number for number, label in enumerate(classes)}
     paths = PackedPaths(entry.path for entry in entries)
     files = ImageFiles(listing.folder, paths, (side, side), decoding)
-    whole = Split.of(files, np.array([numbers[entry.label] for entry in entries]))
+    whole = Split.of(files, np.array([numbers.get(entry.label, NO_CLASS) for entry in entries]))
     if any(entry.group for entry in entries):
         # An image with no group forms a group by itself.
         groups = [entry.group or f"\0{row}" for row, entry in enumerate(entries)]
@@ -62,14 +62,15 @@ def from_listing(
         skipped |= {entries[row].path: reason for row, reason in failures.items()}
         check_skipped(skipped, total, max_skipped)
 
-    names = np.array([entry.split for entry in entries])
-    train, test, val = (
-        whole.take(np.flatnonzero(usable & (names == name))) for name in ("train", "test", "val")
+    names = np.array([entry.split if entry.label else "" for entry in entries])
+    train, test, val, unlabelled = (
+        whole.take(np.flatnonzero(usable & (names == name)))
+        for name in ("train", "test", "val", "")
     )
     if not train:
         raise DataError(f"{listing.folder} has no readable training image.")
     depth = f"; {decoding.bits}-bit values in 16-bit files" if decoding.bits < 16 else ""
-    listed = [entry.listed for entry in entries]
+    listed, votes = [entry.listed for entry in entries], [entry.votes for entry in entries]
     return Dataset(
         classes,
         train,
@@ -83,6 +84,9 @@ def from_listing(
         ignored=listing.ignored,
         stamp=stamp,
         listed=listed if any(listed) else None,
+        votes=votes if any(votes) else None,
+        unlabelled=unlabelled or None,
+        split_of_unlabelled={id_: entries[id_].split for id_ in unlabelled.ids.tolist()},
     )
 
 

@@ -125,6 +125,13 @@ class Judge:
         order = torch.cat(rows).argsort()
         return Shortlist(*(torch.cat(column)[order] for column in zip(*parts, strict=True)))
 
+    def probabilities(self, features: Tensor, folds: Tensor) -> Tensor:
+        """P(class | image), for every class."""
+        scores = torch.empty(len(features), self.classes)
+        for rows, outputs in self.ridge.predictions(features, folds):
+            scores[rows] = self.scoring(outputs)
+        return (self.calibration.scale * scores + self.calibration.bias).softmax(1)
+
     def judged(self, noise: NoiseModel) -> Judgement:
         """Between classes that the features cannot tell apart, the given label stands."""
         shortlist, predictions = noise.shortlist, self.calibration.probabilities(noise.shortlist)

@@ -4,8 +4,7 @@ The estimator is told nothing about the noise; docs/probe.md has its design.
 """
 
 import math
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,12 +26,21 @@ FEWEST_EXAMPLES = 4  # of its class in the other folds, for a label to be judged
 LENGTH, BIAS_GAIN = 30, 7
 
 
-def verdict_on_others(
-    judge: Judge, folds: Tensor, features: Tensor, labels: Tensor, related: Tensor
-) -> Verdict:
+class FittedJudge(NamedTuple):
     """A sample that is related to a training row is judged by the model that never saw that row."""
-    judgement = judge(features, labels, folds[related].where(related >= 0, -1))
-    return Verdict(judgement.beliefs[None, :, 0], judgement.suggested)
+
+    judge: Judge
+    folds: Tensor  # of the training rows
+
+    def folds_of(self, related: Tensor) -> Tensor:
+        return self.folds[related].where(related >= 0, -1)
+
+    def verdict(self, features: Tensor, labels: Tensor, related: Tensor) -> Verdict:
+        judgement = self.judge(features, labels, self.folds_of(related))
+        return Verdict(judgement.beliefs[None, :, 0], judgement.suggested)
+
+    def predict(self, features: Tensor, related: Tensor) -> Tensor:
+        return self.judge.probabilities(features, self.folds_of(related))
 
 
 class Probe(Method):
@@ -96,7 +104,7 @@ class Probe(Method):
         self.weight = nn.Parameter(torch.zeros(classes, len(centre)))
         self.bias = nn.Parameter(torch.zeros(classes))
         self.findings: dict[str, Any] = {}  # the verdict's fields that are no tensors
-        self.judge_others: Any = None
+        self.fitted: FittedJudge | None = None
 
     def unit_features(self) -> tuple[Tensor, np.ndarray, np.ndarray]:
         """The mean features of each unit, its first row, and each row's unit."""
@@ -133,7 +141,7 @@ class Probe(Method):
             "caution": judge.caution(),
             "inseparable": judge.inseparable_classes(),
         }
-        self.judge_others = partial(verdict_on_others, judge, folds)
+        self.fitted = FittedJudge(judge, folds)
 
     def configure_optimizers(self) -> Any:
         return self.optimisation.create([self.weight, self.bias])
@@ -168,6 +176,7 @@ class Probe(Method):
             Judgement(self.candidates, self.beliefs, self.predicted).suggested,
             transition=self.transition,
             predicted=self.predicted if self.findings else None,
-            judge=self.judge_others,
+            judge=self.fitted.verdict if self.fitted else None,
+            predict=self.fitted.predict if self.fitted else None,
             **self.findings,
         )

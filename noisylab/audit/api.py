@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 from datamodules.content import contents_of
 from datamodules.copies.links import Copies, exact_links
 from datamodules.dataset import Dataset, Split
+from datamodules.discovery.listing import Votes
+from datamodules.discovery.votes import majorities
 from noisylab.api import in_python, settings_of
 from noisylab.audit.command import run_audit
 from noisylab.audit.findings import Findings
@@ -39,6 +41,22 @@ def numbered(values: ArrayLike, name: str, count: int) -> tuple[np.ndarray, pd.I
     return numbers.astype(np.int64), names
 
 
+def majority_labels(table: Any) -> tuple[list[Any], list[Votes]]:
+    """From a column for each annotator, in which a missing value is no vote."""
+    frame = pd.DataFrame(table.cpu().numpy() if isinstance(table, torch.Tensor) else table)
+    annotators, rows = list(map(str, frame.columns)), frame.convert_dtypes().to_numpy(object)
+    values = {str(value): value for value in pd.unique(rows.ravel()) if not pd.isna(value)}
+    votes = [
+        tuple(
+            (a, str(value)) for a, value in zip(annotators, row, strict=True) if not pd.isna(value)
+        )
+        for row in rows
+    ]
+    if not all(votes):
+        raise UserError(f"labels has no value in row {votes.index(())}.")
+    return [values[label] for label in majorities(votes)], votes
+
+
 def with_wide_columns_narrowed(features: np.ndarray) -> np.ndarray:
     """One column in other units, such as a file's size, would settle what is off topic."""
     widths = np.sqrt(np.einsum("ij,ij->j", features, features, dtype=float))
@@ -57,6 +75,7 @@ def audit_features(
         raise UserError(f"The features must be an array of numbers: {error}") from error
     if features.ndim != 2 or not features.size or not np.isfinite(features).all():
         raise UserError("The features must be finite numbers, with a row for each sample.")
+    labels, votes = majority_labels(labels) if np.ndim(labels) == 2 else (labels, None)
     numbers, names = numbered(labels, "labels", len(features))
     if len(names) < 2:
         raise UserError("An audit needs at least two classes.")
@@ -65,7 +84,7 @@ def audit_features(
     split = Split(
         features[:, None, :, None], numbers, np.arange(len(numbers)), groups=group_numbers
     )
-    dataset, contents = Dataset(list(map(str, names)), split), contents_of(split, None)
+    dataset, contents = Dataset(list(map(str, names)), split, votes=votes), contents_of(split, None)
     copies = Copies(contents, exact_links(contents))
     quieten_libraries()
     config = resolve(merged(probe_settings(), nested({"data.name": "arrays"}), settings))
@@ -85,6 +104,7 @@ def audit(
     """The findings as in `issues.csv`, most suspect first, with the summary as `attrs`.
 
     `data` is a path, as `noisylab audit` takes; or features, with `labels` and optionally `groups`.
+    `labels` may have a column for each of several annotators.
     Features write no file, and their findings are indexed by row.
     """
     settings = settings_of(None, [overrides] if isinstance(overrides, str | Mapping) else overrides)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.copies.groups import Pictures
+from datamodules.discovery.listing import NoClasses
 from noisylab.audit.findings import Findings
 from noisylab.audit.finetune import finetuned_if_better
 from noisylab.audit.probing import judge_features
@@ -15,6 +16,7 @@ from noisylab.audit.review import write_review
 from noisylab.audit.reviewed import marks_in
 from noisylab.audit.summary import show, summary_of
 from noisylab.audit.trained import judge_by_run
+from noisylab.audit.unlabelled import without_classes
 from noisylab.config.audit import (
     DATA_KEYS,
     FOR_A_RUN,
@@ -75,8 +77,8 @@ def by_probe(
         )
     describe(config, data)
     stage = FeatureStage.extracted(config, data)
-    dataset, features = stage.data.dataset, stage.features.splits.values()
-    pictures = Pictures(dataset, list(dataset.splits.values()))
+    dataset, features = stage.data.dataset, stage.features.parts.values()
+    pictures = Pictures(dataset, list(dataset.parts.values()))
     copies = pictures.copies(np.vstack([feature_matrix(split) for split in features]))
     quality = quality_of(pictures.measures(), list(map(len, features)))
     verdicts, method, means = judge_features(stage, copies)
@@ -102,14 +104,17 @@ def by_run(run: RunFolder, config: Config, data: Prepared) -> Findings | None:
     return Findings(dataset, verdicts, pictures.copies(), quality, marks_in(config, dataset))
 
 
+def details_of(config: Config, data: Prepared) -> dict[str, str | None]:
+    return {"judge": config.method.name, "model": config.model.name, **data.fingerprints}
+
+
 def write_audit(
-    findings: Findings, model: TrainedModel | None, config: Config, data: Prepared, folder: Path
+    findings: Findings, model: TrainedModel | None, details: dict[str, str | None], folder: Path
 ) -> None:
     # The old model goes first, so that a stop at any moment never leaves it beside new findings.
     if (folder / MODEL).exists():
         replace_file(folder / MODEL, folder / PREVIOUS_MODEL)
     summary, table, dataset = summary_of(findings), findings.table(), findings.dataset
-    details = {"judge": config.method.name, "model": config.model.name, **data.fingerprints}
     write_json(folder / SUMMARY, {"format_version": FORMAT_VERSION} | details | summary)
     cells = table.astype(object).where(table.notna(), None).itertuples(index=False)
     write_csv(folder / ISSUES, list(table.columns), cells)
@@ -166,7 +171,7 @@ def run_audit(
     if run and not (with_finetuning or run.config.model.frozen):
         with locked(folder):
             if findings := by_run(run.folder, run.config, run.data):
-                write_audit(findings, None, run.config, run.data, folder)
+                write_audit(findings, None, details_of(run.config, run.data), folder)
                 return findings
 
     for_probe = only(overrides, SHARED_KEYS) if with_finetuning else overrides
@@ -176,8 +181,16 @@ def run_audit(
         settings = merged(probe_settings(), data_at(path), for_probe)
         if device_of(wanted).type == "cuda":
             settings = with_more_pixels(settings)
-        config, data = load_run(settings, auditing=True)
+        try:
+            config, data = load_run(settings, auditing=True)
+        except NoClasses as error:
+            if with_finetuning:
+                raise
+            with locked(folder):
+                findings = without_classes(error.listing, wanted)
+                write_audit(findings, None, {"judge": None, "model": None}, folder)
+            return findings
     with locked(folder):
         findings, model = by_probe(config, data, folder, overrides if with_finetuning else None)
-        write_audit(findings, model, config, data, folder)
+        write_audit(findings, model, details_of(config, data), folder)
     return findings

@@ -1,13 +1,13 @@
 """What an audit finds about each image."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from datamodules.copies.links import Copies
-from datamodules.dataset import Dataset
+from datamodules.dataset import NO_CLASS, Dataset
 from noisylab.audit.quality import Quality, score_below
 from noisylab.audit.relations import relations_of
 from noisylab.audit.reviewed import mark
@@ -34,16 +34,27 @@ class Findings:
         verdicts: Verdicts,
         copies: Copies,
         quality: Quality | None = None,
-        marks: Collection[str] = (),
+        marks: Mapping[str, int] | None = None,
     ) -> None:
         self.dataset, self.verdicts, self.classes = dataset, verdicts, dataset.classes
         parts, self.contents = verdicts.parts, copies.contents
         self.samples = [(part.split, row) for part in parts for row in range(len(part.split))]
         self.paths = [path for part in parts for path in part.paths]
         sizes = [len(part.split) for part in parts]
-        self.splits = np.repeat([part.name for part in parts], sizes)
-        self.training = self.splits == "train"
+        self.splits = np.array(
+            [
+                dataset.split_of_unlabelled.get(id_, part.name)
+                if part.name == "unlabelled"
+                else part.name
+                for part in parts
+                for id_ in part.split.ids.tolist()
+            ],
+            object,
+        )
         self.given = np.hstack([part.split.labels for part in parts])
+        self.labelled = self.given != NO_CLASS
+        self.training = self.labelled & (self.splits == "train")
+        self.evaluated = self.labelled & ~self.training
         self.typicality = np.hstack([part.typicality for part in parts])
         opinion = Opinion(*map(np.hstack, zip(*(part.opinion for part in parts), strict=True)))
         self.predicted, self.held_out = opinion.predicted, opinion.held_out
@@ -55,12 +66,13 @@ class Findings:
         self.faults = np.where(shifted, "", quality.faults)
         self.sizes = np.bincount(self.given[self.training], minlength=len(self.classes))
         self.too_small = self.sizes < SMALLEST_JUDGED
-        unjudged = self.too_small[self.given] | shifted
+        unjudged = np.isin(self.given, np.flatnonzero(self.too_small)) | shifted
         self.clean = np.where(unjudged, np.nan, opinion.clean.astype(float))
         self.judged, self.shifted = ~np.isnan(self.clean), shifted
-        may_stray = self.judged & ~in_mixed_class(self.typicality, self.given, self.training)
+        advised = self.judged | ~self.labelled
+        may_stray = advised & ~in_mixed_class(self.typicality, self.given, self.training)
         may_stray &= verdicts.least_typicality > 0
-        relations = relations_of(copies, self.given, self.clean, self.training)
+        relations = relations_of(copies, self.given, self.clean, self.training, self.evaluated)
         off_topic = score_below(self.typicality, verdicts.least_typicality)
         # Each runs from 0 to 1, and an issue is found above 0.5. NaN means that it was not judged.
         self.scores = {
@@ -72,11 +84,12 @@ class Findings:
 
         # No class can be suggested for an image that resembles none.
         stray = self.scores["off_topic"] > 0.5
-        self.suggested = np.where(self.judged & ~stray, opinion.suggested, self.given)
+        self.suggested = np.where(advised & ~stray, opinion.suggested, self.given)
         self.runner_up = np.where(self.suggested == self.given, opinion.runner_up, self.suggested)
-        labels = zip(self.contents, self.given.tolist(), strict=True)
-        marked = (mark(content, self.classes[label]) in marks for content, label in labels)
-        self.reviewed, self.group = np.fromiter(marked, bool), relations.group
+        self.names = np.array([*self.classes, ""], object)  # `NO_CLASS` finds the last one.
+        marked = map(mark, self.contents, self.names[self.given])
+        self.reviews = np.array([(marks or {}).get(mark_, 0) for mark_ in marked])
+        self.reviewed, self.group = self.reviews > 0, relations.group
         open_ = ~self.reviewed
         # A group stays open while any of its images is.
         open_group = (self.group > 0) & (np.bincount(self.group, open_)[self.group] > 0)
@@ -95,7 +108,7 @@ class Findings:
         return [kind for kind, found in self.issues.items() if found[row]]
 
     def table(self) -> pd.DataFrame:
-        names, issues = np.array(self.classes, object), np.full(len(self.given), "", object)
+        names, issues = self.names, np.full(len(self.given), "", object)
         for row in np.flatnonzero(np.any(list(self.issues.values()), 0)).tolist():
             issues[row] = ";".join(self.kinds(row))
         columns: dict[str, Any] = {
@@ -104,7 +117,7 @@ class Findings:
             "suggested_label": names[self.suggested],
             "clean_probability": self.clean.round(6),
             "flagged": self.flagged,
-            "split": self.splits.astype(object),
+            "split": self.splits,
             "issue": issues,
             "copy_group": pd.Series(self.group, dtype="Int64").mask(self.group == 0),
             **{f"{kind}_score": s.astype(float).round(4) for kind, s in self.scores.items()},

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from datamodules.batch import generator
 from datamodules.copies.links import Copies
-from datamodules.dataset import Split, fingerprint
+from datamodules.dataset import NO_CLASS, Split, fingerprint
 from lightning_modules.folds import stratified_group_folds
 from lightning_modules.method import Batch, Method
 from noisylab.audit.findings import Findings
 from noisylab.audit.probing import fitted_method, opinion_of, with_related_grouped
 from noisylab.audit.summary import share
-from noisylab.audit.verdicts import NO_CLASS, Opinion
+from noisylab.audit.verdicts import Opinion
 from noisylab.config.audit import only
 from noisylab.config.loading import Settings, merged, nested
 from noisylab.config.recipe import recipe
@@ -98,7 +98,7 @@ def finetune(
     train = data.dataset.train.relabelled(opinion.suggested)
     # A label that is neither clearly right nor clearly wrong would teach a guess.
     train = train.take(np.flatnonzero(~((opinion.clean > 0.1) & (opinion.clean < 0.7))))
-    dataset = replace(data.dataset, train=train, val=None)
+    dataset = replace(data.dataset, train=train, val=None, unlabelled=None)
     corrected = {"labels_fingerprint": fingerprint(train.ids, train.labels)}
     data = Prepared(dataset, None, data.held_out, data.fingerprints | corrected)
     shared = only(probe.settings(), ("data.", "noise.", "model."), but=("model.frozen",))
@@ -119,10 +119,10 @@ def finetuned_if_better(
     """
     config, dataset = stage.config, stage.data.dataset
     features, rows = (
-        with_related_grouped(stage.features.splits, copies),
+        with_related_grouped(stage.features.parts, copies),
         np.arange(len(dataset.train)),
     )
-    train, held_out = features["train"], findings.splits == "val"
+    train, held_out = features["train"], findings.evaluated & (findings.splits == "val")
     if dataset.val is None:
         draws = generator(config.seed, 0, "fine-tuning")
         held_out[rows] = stratified_group_folds(train.groups, train.labels, FOLDS, draws) == 0
@@ -138,7 +138,7 @@ def finetuned_if_better(
     predicted = np.full(len(held_out), NO_CLASS)
     for name, split in (dataset.splits | {"train": dataset.train.take(spare)}).items():
         if len(split):
-            places = spare if name == "train" else findings.splits == name
+            places = spare if name == "train" else findings.evaluated & (findings.splits == name)
             predicted[places] = classes_by(model, split, config)
     probe_right, tuned_right = by_probe == unseen.labels, predicted[held_out] == unseen.labels
     findings.finetuning = {

@@ -22,9 +22,9 @@ def pictures_of(findings: Findings, rows: Collection[int]) -> dict[int, str]:
     side = min(LARGEST, max(SMALLEST, math.isqrt(PAGE_PIXELS // max(1, len(rows)))))
 
     def encoded(row: int) -> str:
-        split, own = findings.samples[row]
+        split, place = findings.samples[row]
         try:
-            image = Image.fromarray(picture_of(split, findings.dataset, own, side))
+            image = Image.fromarray(picture_of(split, findings.dataset, place, side))
         except Exception:  # A file that has gone since it was judged must not cost the page.
             return ""
         image.thumbnail((side, side))

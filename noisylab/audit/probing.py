@@ -6,11 +6,12 @@ import numpy as np
 import torch
 
 from datamodules.copies.links import Copies
-from datamodules.dataset import Split
+from datamodules.dataset import NO_CLASS, Split
 from datamodules.holdout import units_of
 from lightning_modules.method import Method, Verdict
 from noisylab.audit.shift import is_shifted
-from noisylab.audit.verdicts import NO_CLASS, Opinion, Part, Verdicts, counted_transition
+from noisylab.audit.verdicts import Opinion, Part, Verdicts, counted_transition
+from noisylab.audit.votes import with_votes
 from noisylab.errors import UserError
 from noisylab.models.typicality import BLOCK, ClassMeans, fit_class_means
 from noisylab.run.features.stage import FeatureStage, feature_matrix
@@ -40,7 +41,11 @@ def related_rows(train: Split, split: Split) -> np.ndarray:
 
 def fitted_method(stage: FeatureStage, train: Split) -> tuple[Method, Verdict]:
     """Only the training labels train anything."""
-    fit = Fit(stage.with_features(replace(stage.features, train=train, val=None, test=None)))
+    fit = Fit(
+        stage.with_features(
+            replace(stage.features, train=train, val=None, test=None, unlabelled=None)
+        )
+    )
     with fit.running():
         fit.train()
     method = fit.method.cpu().eval()
@@ -53,6 +58,9 @@ def fitted_method(stage: FeatureStage, train: Split) -> tuple[Method, Verdict]:
 def opinion_of(method: Method, verdict: Verdict, train: Split, split: Split) -> Opinion:
     """A method whose verdict has no `judge` judges the other splits by Bayes' rule."""
     features, labels = feature_matrix(split), torch.from_numpy(split.labels)
+    if split.labels.max() == NO_CLASS:
+        predicted = torch.cat([method(block).argmax(1) for block in features.split(BLOCK)])
+        return Opinion.without_judging(predicted.numpy())
     transition = counted_transition(verdict.suggested.numpy(), train.labels, method.num_classes)
     logits = (method(block) / len(method.deployed) for block in features.split(BLOCK))
     opinion = Opinion.of(zip(logits, labels.split(BLOCK), strict=True), transition)
@@ -69,7 +77,7 @@ def opinion_of(method: Method, verdict: Verdict, train: Split, split: Split) -> 
 
 
 def judge_features(stage: FeatureStage, copies: Copies) -> tuple[Verdicts, Method, ClassMeans]:
-    splits = with_related_grouped(stage.features.splits, copies)
+    splits = with_related_grouped(stage.features.parts, copies)
     method, verdict = fitted_method(stage, train := splits["train"])
     means, of_train = fit_class_means(
         feature_matrix(train), torch.from_numpy(train.labels), verdict.suggested, method.num_classes
@@ -79,8 +87,13 @@ def judge_features(stage: FeatureStage, copies: Copies) -> tuple[Verdicts, Metho
     for name, split in splits.items():
         typicality = of_train if split is train else means.typicality(feature_matrix(split))
         opinion = opinion_of(method, verdict, train, split)
-        shifted = split is not train and is_shifted(corrected, split.relabelled(opinion.suggested))
-        images = stage.data.dataset.splits[name]
+        evaluated = name in ("val", "test")
+        shifted = evaluated and is_shifted(corrected, split.relabelled(opinion.suggested))
+        images = stage.data.dataset.parts[name]
         parts.append(Part(name, images, opinion, typicality.numpy(), shifted))
     details = verdict.interval, verdict.caution, verdict.inseparable
-    return Verdicts(parts, means.threshold, *details), method, means
+    verdicts = Verdicts(parts, means.threshold, *details)
+    if stage.features.votes and verdict.predict:
+        related = [related_rows(train, split) for split in splits.values()]
+        verdicts = with_votes(verdicts, stage.features, verdict.predict, related)
+    return verdicts, method, means

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from datamodules.copies.links import Copies, Link
+from datamodules.dataset import NO_CLASS
 from datamodules.holdout import connected
 
 FEWEST_TWINS = 3
@@ -28,6 +29,7 @@ def without_orientation_classes(
     That is so if the judge upholds both labels, or if between the two classes it is the rule.
     """
     classes = {link: frozenset(given[list(link[:2])].tolist()) for link in links if link.turned}
+    classes = {link: pair for link, pair in classes.items() if NO_CLASS not in pair}
     twins = Counter({frozenset(link[:2]): pair for link, pair in classes.items()}.values())
 
     oriented = {
@@ -41,7 +43,7 @@ def without_orientation_classes(
         upheld = len(classes[link]) > 1 and (clean[list(link[:2])] > 0.5).all()
         return bool(upheld) or classes[link] <= oriented
 
-    return [link for link in links if not (link.turned and is_other_class(link))]
+    return [link for link in links if not (link in classes and is_other_class(link))]
 
 
 def best_scores(links: list[Link], count: int, counts: Callable[[int, int], bool]) -> np.ndarray:
@@ -55,22 +57,28 @@ def best_scores(links: list[Link], count: int, counts: Callable[[int, int], bool
 
 
 def relations_of(
-    copies: Copies, given: np.ndarray, clean: np.ndarray, training: np.ndarray
+    copies: Copies,
+    given: np.ndarray,
+    clean: np.ndarray,
+    training: np.ndarray,
+    evaluated: np.ndarray,
 ) -> Relations:
     links = without_orientation_classes(copies.links, given, clean)
     numbers = connected(len(given), links)
     copied = np.bincount(numbers)[numbers] > 1
     group = np.zeros(len(given), int)
     group[copied] = 1 + np.unique(numbers[copied], return_inverse=True)[1]
-    labelled = np.unique(np.column_stack([numbers, given]), axis=0)[:, 0]
-    conflict = np.bincount(labelled)[numbers] > 1
-    leak = (np.bincount(numbers, training)[numbers] > 0) & ~training
+    labelled = np.unique(np.column_stack([numbers, given])[given != NO_CLASS], axis=0)[:, 0]
+    conflict = np.bincount(labelled, minlength=len(given))[numbers] > 1
+    leak = (np.bincount(numbers, training)[numbers] > 0) & evaluated
 
     of_copies = best_scores(links, len(given), lambda row, other: True)
     near = partial(best_scores, list(copies.near_misses), len(given))
     scores = {
-        "conflict": np.where(conflict, of_copies, near(lambda a, b: given[a] != given[b])),
-        "leak": np.where(leak, of_copies, near(lambda a, b: training[b] and not training[a])),
+        "conflict": np.where(
+            conflict, of_copies, near(lambda a, b: NO_CLASS != given[a] != given[b] != NO_CLASS)
+        ),
+        "leak": np.where(leak, of_copies, near(lambda a, b: training[b] and evaluated[a])),
         "copy": np.where(copied, of_copies, near(lambda a, b: True)),
     }
     return Relations(group, conflict, leak, scores)

@@ -1,14 +1,15 @@
 """What the review page is given: the suspects, what to compare them with, and the whole list."""
 
 from collections import defaultdict
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from datamodules.discovery.listing import Columns
+from datamodules.discovery.listing import ORIGINAL_LABEL, Columns
 from datamodules.tables import plain_name
+from noisylab.audit.best_copy import measure_copies
+from noisylab.audit.cards import cards_of, small_classes
 from noisylab.audit.findings import Findings
 from noisylab.audit.pictures import pictures_of
 from noisylab.audit.reviewed import COLUMN
@@ -18,78 +19,8 @@ from noisylab.output.files import write_text
 from noisylab.output.formats import REVIEW
 from noisylab.output.pages import render
 
-NEAR_MISSES = 50  # the most suspect labels that were not flagged
 TYPICAL = 4  # images of a class
-# In the order in which they are put to the reviewer.
-KINDS = (
-    "small_class",
-    "conflict",
-    "wrong_label",
-    "off_topic",
-    "low_quality",
-    "leak",
-    "copy",
-    "near_miss",
-)
-OWN_COLUMNS = ("path", "label", "split", COLUMN)
-
-
-def small_classes(findings: Findings) -> dict[int, int]:
-    """For each class that is too small, the one that was probably meant: by name, or by looks."""
-    large = {findings.classes[n].casefold(): int(n) for n in np.flatnonzero(~findings.too_small)}
-    meant = {}
-    for number in np.intersect1d(np.flatnonzero(findings.too_small), findings.given).tolist():
-        name = findings.classes[number].casefold()
-        close = [] if name.isdecimal() else get_close_matches(name, large, 1, 0.75)
-        votes = np.bincount(findings.runner_up[findings.given == number])
-        meant[number] = large[close[0]] if close else int(votes.argmax())
-    return meant if large else {}
-
-
-def cards_of(findings: Findings, count: int, meant: dict[int, int]) -> list[dict[str, Any]]:
-    """For the first `count` samples. `advice` is a class, or None to drop the image."""
-    given, listed = findings.given, np.arange(len(findings.given)) < count
-    found = findings.issues | {"small_class": np.isin(given, list(meant)) & ~findings.reviewed}
-    sound = listed & findings.judged & ~findings.reviewed & ~np.any(list(found.values()), 0)
-    found["near_miss"] = np.isin(
-        np.arange(len(given)), findings.order[sound[findings.order]][:NEAR_MISSES]
-    )
-    cards = []
-    kept: dict[tuple[int, str], int] = {}
-    likeliest: dict[int, int] = {}
-    for row in findings.order[::-1].tolist():
-        if findings.group[row] and row < count:
-            # One copy stays, with the label that is likeliest to be right.
-            likeliest.setdefault(findings.group[row], int(findings.suggested[row]))
-            kept.setdefault((findings.group[row], findings.splits[row]), row)
-    for row in findings.order[(listed & np.any(list(found.values()), 0))[findings.order]].tolist():
-        kinds, group = [kind for kind in KINDS if found[kind][row]], findings.group[row]
-        other, advice = int(findings.runner_up[row]), int(given[row])
-        if "small_class" in kinds:
-            other = advice = meant[advice]
-        elif "conflict" in kinds:
-            advice = likeliest[group]
-            other = other if advice == given[row] else advice
-        elif "wrong_label" in kinds:
-            advice = other
-        spare = kinds == ["copy"] and kept[group, findings.splits[row]] != row
-        useless = findings.dataset.folder and (spare or {"off_topic", "low_quality"} & set(kinds))
-        cards.append(
-            {
-                "sample": row,
-                "kinds": kinds,
-                "other": other,
-                "advice": None if useless else advice,
-                "clean": round(findings.clean[row], 4) if findings.judged[row] else None,
-                "fault": findings.faults[row],
-            }
-        )
-
-    def place(card: dict[str, Any]) -> tuple[int, int]:
-        together = card["kinds"][0] in ("conflict", "leak", "copy")
-        return KINDS.index(card["kinds"][0]), findings.group[card["sample"]] * together
-
-    return sorted(cards, key=place)
+OWN_COLUMNS = ("path", "label", "split", plain_name(ORIGINAL_LABEL), COLUMN)
 
 
 def typical_images(findings: Findings, classes: set[int]) -> dict[int, list[int]]:
@@ -110,12 +41,14 @@ def exported_columns(columns: Columns) -> list[dict[str, Any]]:
     exported = []
     for place, name in enumerate(columns.names):
         role = "label" if place in columns.labels else "path" if place == columns.path else None
-        role = "split" if place == columns.split else COLUMN if name == COLUMN else role
+        role = plain_name(name) if name in (COLUMN, ORIGINAL_LABEL) else role
+        role = "split" if place == columns.split else role
         if plain_name(name) in OWN_COLUMNS and plain_name(name) != role:
             name = f"{name} (original)"
         one_hot = role == "label" and len(columns.labels) > 1
-        # The page writes its own four columns, and keeps a user's label columns in step.
-        if plain_name(name) not in OWN_COLUMNS:
+        # The page writes its own columns, and keeps a user's label columns in step. The export has
+        # one row for each image, which is no longer any one annotator's.
+        if plain_name(name) not in OWN_COLUMNS and place != columns.annotator:
             follows = "one_hot" if one_hot else "label" if role == "label" else None
             exported.append(
                 {"name": name or f"column {place + 1}", "place": place, "follows": follows}
@@ -132,21 +65,28 @@ def write_review(findings: Findings, summary: dict[str, Any], folder: Path) -> N
     else:
         keys, root = findings.paths, dataset.folder.resolve().as_posix()
     meant, given = small_classes(findings), findings.given.tolist()
-    cards = cards_of(findings, len(keys), meant)
-    typical = typical_images(findings, {n for c in cards for n in (given[c["sample"]], c["other"])})
-    shown = {card["sample"] for card in cards}
-    groups = np.isin(findings.group, findings.group[list(shown)]) & (findings.group > 0)
-    shown |= {*np.flatnonzero(groups).tolist(), *(row for own in typical.values() for row in own)}
+    copies = measure_copies(findings)
+    cards = cards_of(findings, len(keys), meant, copies)
+    compared = {label for card in cards for label in (given[card["samples"][0]], card["other"])}
+    typical = typical_images(findings, compared)
+    shown = {sample for card in cards for sample in card["samples"]}
+    shown |= {sample for samples in typical.values() for sample in samples}
 
     rows = [dataset.listed[index] if dataset.listed else None for index in ids]
-    lists = {own: n for n, own in enumerate(dict.fromkeys(row.columns for row in rows if row))}
+    lists = {
+        columns: n for n, columns in enumerate(dict.fromkeys(row.columns for row in rows if row))
+    }
     samples = {
         "path": keys + findings.paths[len(keys) :],
         "given": given,
         "split": findings.splits.tolist(),
         "content": findings.contents,
-        "reviewed": findings.reviewed.astype(int).tolist(),
+        "reviews": findings.reviews.tolist(),
         "group": findings.group.tolist(),
+        "size": {sample: copy.size for sample, copy in copies.items()},
+        "original": {
+            n: cell for n, row in enumerate(rows) if row and (cell := row.cell(ORIGINAL_LABEL))
+        },
         "listed": [row and (lists[row.columns], row.cells) for row in rows],
     }
     data = {
@@ -160,8 +100,8 @@ def write_review(findings: Findings, summary: dict[str, Any], folder: Path) -> N
         "pictures": pictures_of(findings, sorted(shown)),
     }
     small = [
-        (findings.classes[own], findings.sizes[own], findings.classes[other])
-        for own, other in meant.items()
+        (findings.classes[label], findings.sizes[label], findings.classes[other])
+        for label, other in meant.items()
     ]
     template = Path(__file__).with_name("page") / REVIEW
     takeover = takeover_script(root, keys, given, findings.classes)

@@ -1,15 +1,20 @@
-"""The record of what a person has reviewed: a mark of an image's content and its approved label."""
+"""The record of what a person has reviewed: a mark of an image's content and its approved label.
 
-from collections.abc import Iterable
+From the second review of an image on, its mark begins with their count, as `2x`. The page ties
+each choice to that count, so that a choice which an export has applied is never applied again.
+"""
+
+import re
 from pathlib import Path
 
 from datamodules.dataset import Dataset
-from datamodules.discovery.listing import Listed
 from datamodules.tables import TABLE_SUFFIXES, read_tables
 from noisylab.config.schema import Config
 
 COLUMN = "reviewed"
-RECORD = "reviewed.csv"  # beside class folders, which have no list
+# Beside class folders, these hold what a list would. Release 0.2.0 wrote the second.
+RECORDS = "details.csv", "reviewed.csv"
+COUNTED = re.compile(r"(?:([0-9]{1,6})x)?(.*)", re.DOTALL)
 
 
 def mark(content: str, label: str) -> str:
@@ -17,17 +22,14 @@ def mark(content: str, label: str) -> str:
     return f"{content}:{label}"
 
 
-def marks_of(rows: Iterable[Listed | None]) -> set[str]:
-    listed = (row for row in rows if row and COLUMN in row.columns.names)
-    return {row.cells[row.columns.names.index(COLUMN)] for row in listed} - {""}
-
-
-def marks_in(config: Config, dataset: Dataset) -> set[str]:
-    marks = marks_of(dataset.listed or ())
+def marks_in(config: Config, dataset: Dataset) -> dict[str, int]:
+    """Each mark, with the number of reviews that led to it."""
+    cells = [row.cell(COLUMN) for row in dataset.listed or () if row]
     files = [Path(config.noise.path).expanduser()] if config.noise.path else []
-    for file in files + ([dataset.folder / RECORD] if dataset.folder else []):
+    for file in files + [dataset.folder / name for name in RECORDS if dataset.folder]:
         if file.is_file() and file.suffix.lower() in TABLE_SUFFIXES:
             for table in read_tables(file, lambda names: COLUMN in names):
                 if (column := table.find(COLUMN)) is not None:
-                    marks |= set(table.column(column))
-    return marks
+                    cells += table.column(column)
+    matches = filter(None, map(COUNTED.fullmatch, filter(None, cells)))
+    return dict(sorted((match[2], int(match[1] or 1)) for match in matches))

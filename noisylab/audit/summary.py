@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from rich.table import Table
 
+from datamodules.dataset import NO_CLASS
 from noisylab.audit.findings import SMALLEST_JUDGED, Findings
-from noisylab.audit.verdicts import NO_CLASS
 from noisylab.output.console import show_table
 from noisylab.output.formats import SKIPPED
 
@@ -33,7 +33,7 @@ def share(hits: np.ndarray, scale: float = 1) -> float | None:
 def accuracy_rows(findings: Findings) -> np.ndarray:
     """The images that give each class's accuracy: those outside training, if there are any."""
     known = findings.held_out != NO_CLASS
-    return known & ~findings.training if (~findings.training).any() else known
+    return known & findings.evaluated if findings.evaluated.any() else known
 
 
 def by_class(findings: Findings) -> list[dict[str, Any]]:
@@ -51,7 +51,7 @@ def by_class(findings: Findings) -> list[dict[str, Any]]:
         }
         for name, size, flagged, seen, wrong, tried, right in zip(
             findings.classes,
-            counted(np.ones_like(judged)),
+            counted(findings.labelled),
             counted(findings.flagged),
             counted(judged),
             counted(judged, 1 - findings.clean[judged]),
@@ -71,16 +71,18 @@ def shared_groups(findings: Findings) -> int:
     if not groups:
         return 0
     numbers = np.hstack(groups)
-    return len(np.intersect1d(numbers[findings.training], numbers[~findings.training]))
+    return len(np.intersect1d(numbers[findings.training], numbers[findings.evaluated]))
 
 
 def summary_of(findings: Findings) -> dict[str, Any]:
     given, flagged, names = findings.given, findings.flagged, findings.classes
     pairs = Counter(zip(given[flagged], findings.suggested[flagged], strict=True))
-    right, test = findings.predicted == given, findings.splits == "test"
+    right = findings.predicted == given
+    val, test = (findings.evaluated & (findings.splits == name) for name in ("val", "test"))
     interval, agrees = findings.verdicts.interval, findings.held_out == given
     return {
         "images": len(given),
+        "unlabelled": int((~findings.labelled).sum()),
         "flagged": int(flagged.sum()),
         "skipped": len(findings.dataset.skipped),
         "reviewed": int(findings.reviewed.sum()),
@@ -96,10 +98,11 @@ def summary_of(findings: Findings) -> dict[str, Any]:
         "held_out_train_acc": share(
             agrees[findings.training & (findings.held_out != NO_CLASS)], 100
         ),
-        "val_acc": share(right[findings.splits == "val"], 100),
+        "val_acc": share(right[val], 100),
         "test_acc": share(right[test], 100),
         "test_acc_without_leaks": share(right[test & ~findings.issues["leak"]], 100),
         "classes": by_class(findings),
+        "annotators": [annotator._asdict() for annotator in findings.verdicts.annotators],
         "confusions": [
             {"given": names[ours], "suggested": names[theirs], "images": images}
             for (ours, theirs), images in pairs.most_common(100)
@@ -110,7 +113,14 @@ def summary_of(findings: Findings) -> dict[str, Any]:
 def sentences(summary: dict[str, Any]) -> list[str]:
     """For the terminal and the review page alike."""
     said, rate = [], summary["estimated_noise_rate"]
-    flagged = f"Flagged {summary['flagged']:,} of {summary['images']:,} labels"
+    if len(summary["classes"]) < 2:
+        return [
+            f"There are no classes to tell apart, so these {summary['images']:,} images were only "
+            f"checked for copies and poor quality. There are {summary['copy_groups']:,} group(s) "
+            "of copies."
+        ]
+    labels = summary["images"] - summary["unlabelled"]
+    flagged = f"Flagged {summary['flagged']:,} of {labels:,} labels"
     if summary["caution"]:
         said.append(
             f"{flagged}. The share of wrong labels cannot be estimated, and more may be wrong: "
@@ -120,6 +130,15 @@ def sentences(summary: dict[str, Any]) -> list[str]:
         interval = summary["training_noise_interval"]
         within = " (in training, probably {:.1%} to {:.1%})".format(*interval) if interval else ""
         said.append(f"{flagged}; about {rate:.1%} are wrong{within}.")
+    if count := summary["unlabelled"]:
+        said.append(f"{count:,} image(s) have no label, and get a suggested one.")
+    if len(annotators := summary["annotators"]) > 1:
+        said.append(
+            "Of {count:,} annotators, {annotator} errs most often: on about "
+            "{estimated_error_rate:.1%} of {labels:,} labels.".format(
+                count=len(annotators), **annotators[0]
+            )
+        )
     if pairs := [" and ".join(pair) for pair in summary["inseparable_classes"]]:
         more = f"; and {len(pairs) - NAMED} more pairs" if len(pairs) > NAMED else ""
         said.append(
@@ -162,7 +181,9 @@ def show(findings: Findings, summary: dict[str, Any]) -> None:
         accuracy = "" if line["held_out_acc"] is None else f"{line['held_out_acc']:.1f}%"
         rate = "not judged" if (r := line["estimated_noise_rate"]) is None else f"{r:.1%}"
         classes.add_row(line["class"], str(line["images"]), str(line["flagged"]), rate, accuracy)
-    show_table(classes)
+    annotators = Table("Annotator", "Labels", "Estimated error rate")
+    for name, labels, error_rate in findings.verdicts.annotators[:SHOWN]:
+        annotators.add_row(name, f"{labels:,}", f"{error_rate:.1%}")
     confused, issues = (
         Table("Labelled as", "Looks like", "Images"),
         Table("Issue", "Images", "Meaning"),
@@ -172,10 +193,11 @@ def show(findings: Findings, summary: dict[str, Any]) -> None:
     for kind, count in summary["issues"].items():
         if count:
             issues.add_row(kind, f"{count:,}", MEANINGS[kind])
-    for table in (confused, issues):
+    for table in (classes, annotators, confused, issues):
         if table.row_count:
             show_table(table)
-    if unjudged := int((~findings.judged & ~findings.shifted).sum()):
+    unjudged = int((findings.labelled & ~findings.judged & ~findings.shifted).sum())
+    if unjudged and len(findings.classes) > 1:
         log.warning(
             "%d label(s) were not judged: their class has under %d training images, or too few "
             "apart from their own copies and group.",

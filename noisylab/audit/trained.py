@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from datamodules.dataset import Split
+from datamodules.dataset import NO_CLASS, Split
 from datamodules.tables import read_table
-from noisylab.audit.verdicts import NO_CLASS, Opinion, Part, Verdicts, counted_transition
+from noisylab.audit.verdicts import Opinion, Part, Verdicts, counted_transition
 from noisylab.data.preparation import Prepared
 from noisylab.models import load_model
 from noisylab.models.outputs import outputs_for

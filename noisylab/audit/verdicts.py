@@ -7,11 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules.dataset import Split
+from datamodules.dataset import NO_CLASS, Split
 from datamodules.noise import transition_counts
 from lightning_modules.posterior import mass_on, posterior, smoothed
-
-NO_CLASS = -1
 
 
 class Opinion(NamedTuple):
@@ -34,6 +32,13 @@ class Opinion(NamedTuple):
             parts.append((mass_on(beliefs, labels), *best))
         return cls(*(torch.cat(column).numpy() for column in zip(*parts, strict=True)))
 
+    @classmethod
+    def without_judging(cls, suggested: np.ndarray) -> "Opinion":
+        count = len(suggested)
+        return cls(
+            np.full(count, np.nan), suggested, suggested, suggested, np.full(count, NO_CLASS)
+        )
+
 
 def counted_transition(suggested: np.ndarray, given: np.ndarray, classes: int) -> Tensor:
     """For a method that gives no transition matrix: its suggestions against the given labels."""
@@ -53,9 +58,16 @@ class Part(NamedTuple):
         return list(self.split.paths or (f"{self.name}/{row}" for row in self.split.ids))
 
 
+class Annotator(NamedTuple):
+    annotator: str
+    labels: int
+    estimated_error_rate: float
+
+
 class Verdicts(NamedTuple):
     parts: list[Part]  # the training ones first
     least_typicality: float = np.nan
     interval: tuple[float, float] | None = None  # of the share of wrong training labels
     caution: str | None = None
     inseparable: Sequence[tuple[int, int]] = ()
+    annotators: Sequence[Annotator] = ()

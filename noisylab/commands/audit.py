@@ -1,10 +1,12 @@
 """`noisylab audit`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from datamodules.discovery.listing import NoClasses
 from noisylab.commands.arguments import Overrides, TrustCode
 from noisylab.commands.inputs import check_own_data
 from noisylab.config.audit import data_at
@@ -16,7 +18,7 @@ from noisylab.run.specification import Specification
 
 def audit(
     path: Annotated[
-        Path, typer.Argument(help="An image folder, a list, an .npz, or a finished run.")
+        Path, typer.Argument(help="An image folder, a list, Parquet, an .npz, or a finished run.")
     ],
     overrides: Overrides = None,
     method: Annotated[
@@ -29,7 +31,8 @@ def audit(
     settings = parse_overrides(overrides or ())
     validated(settings)
     if not Specification.read(RunFolder(path)):
-        check_own_data(merged(data_at(path), settings), auditing=True)
+        with suppress(NoClasses):
+            check_own_data(merged(data_at(path), settings), auditing=True)
     from noisylab.audit.command import run_audit
 
     run_audit(path, settings, method == "finetune", trust_code)

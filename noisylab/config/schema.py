@@ -80,6 +80,14 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
+def known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is no encoding; try shift_jis, cp1251 or gb18030.") from None
+    return name
+
+
 class Data(Section):
     name: Annotated[str, name_in(SOURCES)] = "cifar10"
     root: str = "data"
@@ -104,7 +112,11 @@ class Data(Section):
     label_column: str | None = None
     split_column: str | None = None
     group_column: str | None = None
+    annotator_column: str | None = None
     image_folder: str | None = None
+    encoding: Annotated[str, AfterValidator(known_encoding)] | None = None
+    minus_one: Literal["class"] | None = None
+    several_tags: Literal["class"] | None = None
     options: dict[str, Any] | None = None
 
 

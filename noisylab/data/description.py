@@ -21,6 +21,7 @@ def describe(config: Config, data: Prepared) -> None:
         "test": "held-out" if "test" in data.held_out else "test",
     }
     sizes = ", ".join(f"{len(split):,} {words[name]}" for name, split in dataset.splits.items())
+    sizes += f", {len(dataset.unlabelled):,} unlabelled" if dataset.unlabelled else ""
     log.info(f"Data: {dataset.origin}; {len(dataset.classes)} classes; {sizes} images.")
     if dataset.layout:
         log.info("Read as %s.", dataset.layout)
@@ -36,6 +37,12 @@ def describe(config: Config, data: Prepared) -> None:
         )
     if "test" in data.held_out and dataset.test:
         log.info("There is no test set: accuracy is against the noisy labels of a held-out part.")
+    for name in ("val", "test"):
+        if name not in data.held_out and (count := dataset.edited_labels(dataset.splits.get(name))):
+            log.warning(
+                f"{count:,} {words[name]} label(s) were edited in a review, so accuracy on them "
+                "cannot be compared with accuracy on the original labels."
+            )
     for where, reason in list(dataset.skipped.items())[:MOST_NAMED]:
         log.warning("Skipping %s: %s", where, reason)
     for reason, count in Counter(dataset.ignored.values()).items():

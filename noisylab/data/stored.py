@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from datamodules.content import file_contents
 from datamodules.dataset import Dataset, fingerprint
+from datamodules.discovery.parquet import is_unpacked, parquet_files, unpacked
 from datamodules.manifest import (
     DataChanged,
     Manifest,
@@ -26,8 +28,10 @@ def has_files(config: Config) -> bool:
     return preset_of(config.data.name).has_layout
 
 
-def image_folder(config: Config) -> Path:
+def image_folder(config: Config, manifest: Manifest) -> Path:
     root = root_of(config)
+    if manifest.get("from_parquet"):
+        return unpacked(root).parent
     return root if root.is_dir() else root.parent
 
 
@@ -35,6 +39,9 @@ def manifest_for(config: Config, data: Prepared) -> Manifest:
     manifest = manifest_of(data.dataset, has_files(config))
     true_labels = None if data.true_labels is None else data.true_labels.tolist()
     manifest |= {"true_labels": true_labels, "held_out": data.held_out, **data.fingerprints}
+    manifest["from_parquet"] = has_files(config) and is_unpacked(
+        data.dataset.folder, root_of(config)
+    )
     return manifest | {"inputs": input_stamps(config, manifest)}
 
 
@@ -42,7 +49,7 @@ def restore(config: Config, manifest: Manifest) -> Prepared:
     """Raises `DataChanged` if the images are no longer those of the manifest."""
     held_out = tuple(manifest["held_out"])
     if has_files(config):
-        folder, side = image_folder(config), stored_side(config) or 0
+        folder, side = image_folder(config, manifest), stored_side(config) or 0
         check_files(manifest, folder)
         dataset = from_files(manifest, folder, side, config.data.resident_gib)
     elif (source := load_source(config)).fingerprint() == manifest["data_fingerprint"]:
@@ -64,7 +71,13 @@ def input_stamps(config: Config, manifest: Manifest) -> dict[str, str]:
         stamps["labels"] = fingerprint(label_file.read_bytes())
     if not has_files(config):
         return stamps
-    root, folder = root_of(config), image_folder(config)
+    root, folder = root_of(config), image_folder(config, manifest)
+    if manifest.get("from_parquet"):
+        return stamps | {
+            "files": fingerprint(
+                *(c.encode() for c in file_contents(Path(), list(map(str, parquet_files(root)))))
+            )
+        }
     if root.is_dir():
         files = files_below(root)
         tables = [root / name for name in files if name.lower().endswith(TABLE_SUFFIXES)]

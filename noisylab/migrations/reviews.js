@@ -6,7 +6,7 @@ function takeOverChoices(name) {
     return; // A browser that stores nothing has none.
   }
   if (!Object.keys(old).length || entry(name)) return;
-  for (const [sample, choice] of Object.entries(old)) setEntry(...entryFor(sample, choice < 0 ? DROP : choice));
+  for (const [sample, choice] of Object.entries(old)) setEntry(...entryFor(sample, choice < 0 ? DROP : { label: choice }));
   if (!unstored.size) setEntry(name, "taken over");
 }
 

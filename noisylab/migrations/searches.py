@@ -12,7 +12,7 @@ from noisylab.config.resolving import with_presets
 from noisylab.config.schema import Config
 from noisylab.data.holdout import halves_for_search, split_up
 from noisylab.data.preparation import Prepared
-from noisylab.migrations.data import hold_out_by_label, read_as
+from noisylab.migrations.data import hold_out_by_label, readings
 from noisylab.migrations.presets import changed_presets
 
 VERSION_BY_HASH_LENGTH = {8: 1, 10: 2}
@@ -56,10 +56,12 @@ def migrated_search(
     keys["augment"] = keys["augment"] if "augment" in settings else []
     pinned = merged(nested(changed_presets(version, keys)), settings)
     provisional = with_presets(pinned)
-    data = read_as(version, provisional, split_up if version > 1 else hold_out_by_label)
-    config = with_presets(pinned, summarise(provisional, data.dataset))
-    config._chosen = settings
-    if digest([hashed_keys(config), data.fingerprints, share], len(stored_hash)) != stored_hash:
+    for data in readings(version, provisional, split_up if version > 1 else hold_out_by_label):
+        config = with_presets(pinned, summarise(provisional, data.dataset))
+        config._chosen = settings
+        if digest([hashed_keys(config), data.fingerprints, share], len(stored_hash)) == stored_hash:
+            break
+    else:
         return None
     if version > 1:
         return config, data, halves_for_search(config, data.dataset, 1 - share)

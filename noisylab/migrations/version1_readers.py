@@ -13,6 +13,7 @@ from datamodules.discovery.listing import Entry, Listing
 from datamodules.discovery.names import normalize_nfc
 from datamodules.discovery.paths import Finder
 from datamodules.discovery.usable import drop_missing
+from datamodules.errors import DataError
 from datamodules.label_files import from_table
 from datamodules.manifest import DataChanged
 from datamodules.sources.folder import from_listing
@@ -22,11 +23,12 @@ from noisylab.data.preparation import noisy_labels
 from noisylab.data.source import load_source, root_of, stored_side
 
 SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+SUFFIXES = tuple(set(IMAGE_SUFFIXES) - {".dcm", ".dicom"})
 
 
 def from_folders(root: Path) -> Listing:
     """The first folder is the class, or the second if the first names a split."""
-    images = [path for path in files_under(root).images if path.lower().endswith(IMAGE_SUFFIXES)]
+    images = [path for path in files_under(root).images if path.lower().endswith(SUFFIXES)]
     folders = [path.split("/")[:-1] for path in images]
     has_splits = any(len(names) > 1 and names[0].casefold() == "train" for names in folders)
     listing = Listing(root, "class folders")
@@ -41,7 +43,10 @@ def from_folders(root: Path) -> Listing:
 
 def from_list(file: Path) -> Listing:
     """The first sheet, by the columns `path`, `label` and `split`, with paths as they are."""
-    table = read_tables(file, {"path", "label"}.issubset)[0]
+    try:
+        table = read_tables(file, {"path", "label"}.issubset)[0]
+    except DataError:  # It took any text that was not Unicode for Windows-1252.
+        table = read_tables(file, {"path", "label"}.issubset, "cp1252")[0]
     places = [table.find(name) for name in ("path", "label", "split")]
     if None in places[:2]:
         raise DataChanged(f"{file} no longer has the columns path and label.")

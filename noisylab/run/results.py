@@ -123,6 +123,7 @@ class Results(Callback):
             "accuracy_against": "noisy held-out labels"
             if "test" in data.held_out
             else "test labels",
+            "edited_test_labels": data.dataset.edited_labels(data.dataset.test),
             "epochs": len(rows),
             "stopped_early": self.recorder.stopped_early,
             "epoch_seconds": self.recorder.seconds,

@@ -13,10 +13,10 @@ WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from noisylab.cli impo
     [
         ("audit missing", "missing does not exist"),
         ("audit missing.npz", "missing.npz does not exist"),
-        ("audit set/red", "no images in class folders"),
+        ("audit set.tar", "Unpack it"),
         ("audit set data.sise=3", "Did you mean data.size"),
         ("audit lost.csv", "cannot be used"),
-        ("train data.name=folder data.root=set/red", "no images in class folders"),
+        ("train data.name=folder data.root=set/red", "has no labels"),
         ("predict set set", "model.pt does not exist"),
         ("predict run missing.png", "missing.png does not exist"),
         ("evaluate run missing", "missing does not exist"),
@@ -27,6 +27,7 @@ def test_a_mistake_is_found_without_torch(command, message):
     files = sorted(photo_folder("set", each=2).glob("*/*"))
     rows = [f"{file}{'.png' * (n % 2)},{file.parent.name}" for n, file in enumerate(files)]
     Path("lost.csv").write_text("\n".join(["path,label", *rows]))
+    Path("set.tar").touch()
     Path("run/checkpoints").mkdir(parents=True)
     Path("run/checkpoints/model.pt").touch()
     assert message in finish(start("-c", WITHOUT_TORCH, *command.split()), status=1)

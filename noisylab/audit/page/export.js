@@ -8,39 +8,46 @@ function usersCells(sample, label) {
   const changed = label !== samples.given[sample];
   const value = ({ name, place, follows }) => {
     if (!changed || !follows) return cells[place];
-    return follows === "label" ? classes[label] : name === classes[label] ? "1" : "0";
+    return follows === "label" ? nameOf(label) : name === classes[label] ? "1" : "0";
   };
   return new Map((lists[list] ?? []).map((column) => [column.name, value(column)]));
 }
 
+function reviewMark({ sample, label, decided }) {
+  const reviews = samples.reviews[sample] + decided;
+  return reviews ? (reviews > 1 ? `${reviews}x` : "") + markOf(sample, label) : "";
+}
+
+// The label that an image had before any review, if it now has another.
+function originalLabel({ sample, label }) {
+  const original = samples.original[sample] ?? (nameOf(samples.given[sample]) || "(none)");
+  return original === (nameOf(label) || "(none)") ? "" : original;
+}
+
 // Returns what the reviewer should know of the list.
 function exportList() {
-  const rows = samples.given.slice(0, exported).map((given, sample) => {
-    const choice = choiceOf(sample);
-    const label = choice === undefined ? given : choice;
-    return { sample, label, reviewed: choice !== undefined || samples.reviewed[sample] };
-  });
-  const kept = rows.filter(({ label }) => label !== DROP);
-  const isTraining = ({ sample }) => samples.split[sample] === "train";
-  const evaluated = new Set(kept.filter((row) => !isTraining(row)).map(({ sample }) => samples.group[sample]));
-  const leaks = (row) => isTraining(row) && samples.group[row.sample] && evaluated.has(samples.group[row.sample]);
-  const listed = kept.filter((row) => !leaks(row));
+  const outcome = cards.flatMap((card) => outcomeOf(card));
+  const rows = samples.given.slice(0, exported).map((label, sample) => ({ sample, label, decided: false }));
+  for (const row of outcome) rows[row.sample] = row;
+  const listed = rows.filter((row) => !row.leftOut);
 
   const more = [...new Set(lists.flat().map(({ name }) => name))];
-  const lines = [[...(isFiles ? ["path", "label", "split"] : ["index", "label"]), ...more, "reviewed"]];
+  const lines = [[...(isFiles ? ["path", "label", "split"] : ["index", "label"]), ...more, "original_label", "reviewed"]];
   const labels = new Map();
-  for (const { sample, label, reviewed } of listed) {
-    const [path, own] = [samples.path[sample], usersCells(sample, label)];
-    const start = isFiles ? [located(path), classes[label], samples.split[sample]] : [path, classes[label]];
-    lines.push([...start, ...more.map((name) => own.get(name) ?? ""), reviewed ? markOf(sample, label) : ""]);
+  for (const row of listed) {
+    const { sample, label } = row;
+    const [path, cells] = [samples.path[sample], usersCells(sample, label)];
+    const start = isFiles ? [located(path), nameOf(label), samples.split[sample]] : [path, nameOf(label)];
+    lines.push([...start, ...more.map((name) => cells.get(name) ?? ""), originalLabel(row), reviewMark(row)]);
     labels.set(path, (labels.get(path) ?? new Set()).add(label));
   }
   download("corrected.csv", `\ufeff${lines.map((line) => `${line.map(cell).join(",")}\r\n`).join("")}`, "text/csv");
 
-  const twice = [...labels.values()].filter((own) => own.size > 1).length;
+  const leaks = outcome.filter((row) => row.leftOut === "leak").length;
+  const twice = [...labels.values()].filter((given) => given.size > 1).length;
   return [
-    `corrected.csv lists ${listed.length.toLocaleString("en")} images.`,
-    kept.length > listed.length && `It leaves out ${kept.length - listed.length} training copies of test or validation images.`,
+    `corrected.csv lists ${listed.length.toLocaleString("en")} images: ${totals(outcome)}.`,
+    leaks && `Of those dropped, ${leaks} are training copies of test or validation images.`,
     twice && `${twice} file(s) still have two labels, which stops training: decide those conflicts.`,
   ].filter(Boolean).join(" ");
 }

@@ -54,10 +54,12 @@ class Extractor:
         self.examples = images.to(device)
 
     def backend_for(self, name: str) -> InferenceBackend:
-        if not self.config.accelerate or len(self.dataset.splits[name]) < FEWEST_ACCELERATED:
+        if not self.config.accelerate or len(self.dataset.parts[name]) < FEWEST_ACCELERATED:
             return InferenceBackend(EXACT, self.trunk)
         # Accuracy must be that of the saved model, which runs in float32.
-        return fastest_backend(self.trunk, self.examples, self.identity, exact=name != "train")
+        return fastest_backend(
+            self.trunk, self.examples, self.identity, exact=name in ("val", "test")
+        )
 
     def features(
         self, split: Split, backend: InferenceBackend, name: str
@@ -91,7 +93,7 @@ class Extractor:
     def as_features(self) -> Dataset:
         """The data set with each image as a row of one pixel's height, less the unreadable ones."""
         skipped, splits = dict(self.dataset.skipped), {}
-        for name, split in self.dataset.splits.items():
+        for name, split in self.dataset.parts.items():
             features, failures = self.features(split, self.backend_for(name), name)
             splits[name] = replace(split, images=features[:, None, :, None])
             if failures and isinstance(split.images, ImageFiles):

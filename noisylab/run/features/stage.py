@@ -41,10 +41,10 @@ def only_readable(data: Prepared, features: Dataset) -> Prepared:
     if features.skipped == dataset.skipped:
         return data
     kept = {
-        name: np.searchsorted(dataset.splits[name].ids, split.ids)
-        for name, split in features.splits.items()
+        name: np.searchsorted(dataset.parts[name].ids, split.ids)
+        for name, split in features.parts.items()
     }
-    splits = {name: dataset.splits[name].take(rows) for name, rows in kept.items()}
+    splits = {name: dataset.parts[name].take(rows) for name, rows in kept.items()}
     true_labels = None if data.true_labels is None else data.true_labels[kept["train"]]
     return replace(data, dataset=replace(features, **splits), true_labels=true_labels)  # type: ignore[arg-type]
 
