@@ -1,6 +1,7 @@
 import os
 import shutil
 from contextlib import nullcontext
+from pathlib import Path
 
 # Before torch or wandb load: tests run side by side, and nothing may reach a network.
 os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
@@ -62,3 +63,35 @@ def page():
         yield page
         browser.close()
     assert problems == []
+
+
+@pytest.fixture
+def review(page):
+    """Audits a path with a tiny network, and opens its page."""
+    from helpers import LOCAL
+
+    from noisylab.audit import audit
+
+    def open_page(path="set", *overrides):
+        local = [key for key in LOCAL if not (str(path).endswith(".npz") and "size" in key)]
+        audit(path, overrides=[*local, *overrides])
+        page.goto(Path("audit/review.html").resolve().as_uri())
+
+    return open_page
+
+
+@pytest.fixture
+def firefox(tmp_path):
+    """Through Mozilla's own driver, since Playwright needs a patched Firefox."""
+    from helpers import free_port
+
+    if (program := shutil.which("firefox-esr") or shutil.which("firefox")) is None:
+        pytest.skip("needs Firefox")
+    driver = pytest.importorskip("marionette_driver.marionette")
+    options = {"headless": True, "workspace": str(tmp_path), "gecko_log": str(tmp_path / "log")}
+    browser = driver.Marionette(bin=program, port=free_port(), **options)
+    try:
+        browser.start_session()
+        yield browser
+    finally:
+        browser.cleanup()

@@ -6,15 +6,31 @@ import pytest
 from datamodules.errors import DataError
 from datamodules.text import read_text
 
-WESTERN, OTHER = "éüñç°€’ß", "λu猫Жバ😀"
+WESTERN = [
+    "café",
+    "größe",
+    "niño",
+    "Müller",
+    "cão",
+    "grøn",
+    "Käfer",
+    "œillet",
+    "Öl",
+    "pâquerette",
+    "rosé",
+    "10°C",
+    "dog’s",
+    "5€",
+]
+OTHER = ["λu", "猫", "Ж", "バラ", "😀"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_any_text_reads_back(encoding):
-    draws, letters = np.random.default_rng(0), WESTERN + OTHER * (encoding != "cp1252")
+    draws, words = np.random.default_rng(0), WESTERN + OTHER * (encoding != "cp1252")
     for _ in range(100):
         filler = "img/0001.jpg,cat\n" * int(draws.choice([0, 1, 400]))
-        text = f"{filler}a.jpg,x{'x'.join(draws.choice(list(letters), draws.integers(4)))}x\n"
+        text = f"{filler}a.jpg,{','.join(draws.choice(words, draws.integers(4)))}\n"
         Path("list.csv").write_text(text, encoding, newline="\r\n")
         assert read_text(Path("list.csv")) == text
 

@@ -13,6 +13,7 @@ pytest.importorskip("usearch")
 import numpy as np
 from helpers import LOCAL, issues_of, photo, photo_folder, rows_of, run, scene, scene_folder
 from PIL import Image
+from reviewing import decided, downloaded, paths, press
 
 from datamodules.label_files import file as from_file
 from datamodules.sources import arrays, folder
@@ -20,41 +21,6 @@ from noisylab.audit import audit
 
 CLASS = "=SUM(1) <img src=x onerror=alert(1)> é"
 FILE = '"<b>, & $(x).png'
-
-
-@pytest.fixture
-def review(page):
-    def open_page(path="set", *overrides):
-        local = [own for own in LOCAL if not (path.endswith(".npz") and "size" in own)]
-        audit(path, overrides=[*local, *overrides])
-        page.goto(Path("audit/review.html").resolve().as_uri())
-
-    return open_page
-
-
-def downloaded(page, button="#export"):
-    with page.expect_download() as download:
-        page.click(button)
-    download.value.save_as(path := Path("downloads", download.value.suggested_filename))
-    return path
-
-
-def press(page, keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def paths(page):
-    return page.locator("article .path").all_inner_texts()
-
-
-def decided(page):
-    choices = page.locator("article .choice").all_inner_texts()
-    return {
-        path: own
-        for path, own in zip(paths(page), choices, strict=True)
-        if not own.startswith("advice")
-    }
 
 
 def test_choices_reach_the_list_whatever_the_names(page, review):
@@ -145,7 +111,7 @@ def test_only_the_marked_photo_changes(page, review):
     page.keyboard.type("dark")
     press(page, ["Enter", "Escape"])
     page.click("#actions [value=other]")
-    page.locator("#classes button").get_by_text("red").dblclick()
+    page.locator("#classes div button").get_by_text("red").dblclick()
     press(page, "d")
     assert decided(page).keys() == set(shown[3:8]) and decided(page)[shown[7]] == "dropped"
 
@@ -196,7 +162,10 @@ def test_the_list_keeps_columns_leaves_out_leaks_and_records_the_review(page, re
     press(page, "kr")
     corrected = downloaded(page)
     rows = {row["image"]: row for row in rows_of(corrected)}
-    assert " ".join(rows[kept]) == "path label split image class note label (original) reviewed"
+    assert (
+        " ".join(rows[kept])
+        == "path label split image class note label (original) original_label reviewed"
+    )
     assert rows[changed]["label"] == rows[changed]["class"] != Path(changed).parent.name
     assert rows[kept]["note"].startswith("'=by") and rows[kept]["label (original)"] == "x"
     assert len(rows) == 45 and "set/red/0-005.png" not in rows
@@ -214,7 +183,10 @@ def test_identical_files_are_decided_one_by_one(page, review):
     review()
     page.select_option("#kind", "copy")
     page.click("#accept-all")
-    assert sorted(decided(page).values()) == ["dropped", "kept"]
+    assert decided(page) == {"red/0-000.png": "kept; 1 of 2 left out"}
+    page.locator("#copies [value=only]").last.click()
+    kept = {Path(row["path"]).name for row in rows_of(downloaded(page)) if row["label"] == "red"}
+    assert "twin.png" in kept and "0-000.png" not in kept
 
 
 def test_choices_of_a_version_1_page_are_taken_over(page, review):

@@ -165,7 +165,7 @@ def test_a_stored_audit_is_found_again_and_its_review_loads(index, cli, page):
         [row | {"path": row["path"].split("/photos/")[-1]} for row in rows_of(file)]
         for file in (download.value.path(), "expected/corrected.csv")
     )
-    assert exported == expected
+    assert [{name: row[name] for name in expected[0]} for row in exported] == expected
 
 
 @version_2

@@ -130,3 +130,15 @@ def test_the_advice_adds_no_wrong_labels(seed):
 def test_bad_features_are_named(features, labels, message):
     with pytest.raises(UserError, match=message):
         audit(features, labels)
+
+
+def test_votes_and_features_together_beat_the_majority():
+    features, _, true = clusters([300] * 4, distance=3.5)
+    draws, rates = np.random.default_rng(1), [0.4, 0.25, 0.1]
+    slips = (true[:, None] + draws.integers(1, 4, (1200, 3))) % 4
+    votes = np.where(draws.random((1200, 3)) < rates, slips, true[:, None]).astype(float)
+    votes[::3, 2] = np.nan
+    table = audit(features, votes).sort_index()
+    assert (table["suggested_label"] != true).mean() < (table["given_label"] != true).mean() / 3
+    found = {line["annotator"]: line["estimated_error_rate"] for line in table.attrs["annotators"]}
+    assert found == pytest.approx(dict(zip("012", rates, strict=True)), abs=0.03)
