@@ -1,8 +1,10 @@
 """Text files, in the encodings that editors and spreadsheets save."""
 
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from datamodules.errors import DataError
 
@@ -11,20 +13,21 @@ MOST_CHAOS = 0.5  # in the detector's own measure
 
 
 def encoding_of(content: bytes) -> str | None:
-    # Text in another encoding is hardly ever valid UTF-8, except UTF-16, which has zero bytes.
-    if b"\0" not in content:
-        with suppress(UnicodeDecodeError):
-            content.decode()
-            return "utf_8"
-    from charset_normalizer import from_bytes  # Imported late, so that training does not need it.
-
+    if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        return "utf_16"
+    # Text in another encoding is hardly ever valid UTF-8.
+    with suppress(UnicodeDecodeError):
+        content.decode()
+        return "utf_8"
     # File names look like noise to the detector, and would hide what the other cells tell. It
     # cannot tell which script a few words are in, but it notices when they are not Western.
-    is_wide = b"\0" in content
-    sample = content if is_wide else b" ".join(CELL_BEYOND_ASCII.findall(content))
-    encoding, threshold = ("utf_16", 1e9) if is_wide else ("cp1252", MOST_CHAOS)
-    fits = from_bytes(sample, cp_isolation=[encoding], threshold=threshold, enable_fallback=False)
-    return encoding if fits else None
+    cells = CELL_BEYOND_ASCII.findall(content)
+    if all(sum(byte > 127 for byte in cell) == 1 for cell in cells):  # as in 10°C
+        return "cp1252"
+    from charset_normalizer import from_bytes  # Imported late, so that training does not need it.
+
+    options: Any = {"cp_isolation": ["cp1252"], "threshold": MOST_CHAOS, "enable_fallback": False}
+    return "cp1252" if from_bytes(b" ".join(cells), **options) else None
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:

@@ -13,8 +13,8 @@ from lightning_modules.judging.noise_model import PRIOR_SAMPLES
 from lightning_modules.posterior import TINY, normalised
 
 EM_STEPS = 20
-IMAGE = 1.0
-POWER = 1.0
+# People err on the same images, so n votes count as n / (1 + (n - 1) × this) independent ones.
+CORRELATION = 0.3
 
 
 class Votes(NamedTuple):
@@ -30,6 +30,7 @@ def combined_beliefs(votes: Votes, candidates: Tensor, predictions: Tensor, clas
     true, voted = candidates[votes.samples], votes.labels[:, None].expand(-1, candidates.shape[1])
     agrees, sizes = true == voted, votes.annotators.bincount()
     tally = torch.zeros_like(predictions).index_add_(0, votes.samples, agrees.float())
+    design_effect = 1 + (tally.sum(1, keepdim=True) - 1).clamp_min(0) * CORRELATION
     beliefs = normalised(tally + predictions)
     for _ in range(EM_STEPS):
         mistakes = beliefs[votes.samples] * ~agrees
@@ -42,5 +43,5 @@ def combined_beliefs(votes: Votes, candidates: Tensor, predictions: Tensor, clas
         evidence = torch.zeros_like(predictions).index_add_(
             0, votes.samples, (likelihood + TINY).log()
         )
-        beliefs = (IMAGE * (predictions + TINY).log() + POWER * evidence).softmax(1)
+        beliefs = ((predictions + TINY).log() + evidence / design_effect).softmax(1)
     return beliefs

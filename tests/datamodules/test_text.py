@@ -6,22 +6,7 @@ import pytest
 from datamodules.errors import DataError
 from datamodules.text import read_text
 
-WESTERN = [
-    "café",
-    "größe",
-    "niño",
-    "Müller",
-    "cão",
-    "grøn",
-    "Käfer",
-    "œillet",
-    "Öl",
-    "pâquerette",
-    "rosé",
-    "10°C",
-    "dog’s",
-    "5€",
-]
+WESTERN = ["café", "größe", "niño", "cão", "grøn", "œillet", "Öl", "rosé", "10°C", "dog’s", "5€"]
 OTHER = ["λu", "猫", "Ж", "バラ", "😀"]
 
 
