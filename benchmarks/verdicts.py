@@ -28,18 +28,19 @@ SETTINGS = {
 }
 
 
+def loaded(root, name, *noise):
+    settings = [setting.format(root=root) for setting in SETTINGS[name]]
+    return load_run(load("probe.yaml", [*settings, *noise]), auditing=True)
+
+
 @cache
 def source(root, name):
-    def loaded(*noise):
-        settings = [setting.format(root=root) for setting in SETTINGS[name]]
-        return load_run(load("probe.yaml", [*settings, *noise]), auditing=True)
-
-    config, data = loaded("noise.kind=none")
+    config, data = loaded(root, name, "noise.kind=none")
     train = FeatureStage.extracted(config, data).features.train
-    human = {
-        variant: loaded("noise.kind=human", f"noise.variant={variant}")[1].dataset.train.labels
-        for variant in (HUMAN if name == "cifar10" else ())
-    }
+    human = {}
+    for variant in HUMAN if name == "cifar10" else ():
+        _, noisy = loaded(root, name, "noise.kind=human", f"noise.variant={variant}")
+        human[variant] = noisy.dataset.train.labels
     return Source(feature_matrix(train).numpy(), train.labels, human)
 
 
