@@ -30,7 +30,7 @@ SHALLOW_SUFFIXES = (
 )
 # How many files' headers are read to learn whether a set has deep ones.
 SAMPLED = 500
-FITS: dict[str, Any] = {"squeeze": retarget, "stretch": Image.Image.resize, "crop": ImageOps.fit}
+LONGEST_UNFOLDED = 2  # times the shorter side. Beyond it, folding distorts less than stretching.
 Source = Path | IO[bytes] | Image.Image
 # The brands that a HEIF file can name in its first box.
 HEIF_BRANDS = b"heic heix heim heis hevc hevx hevm hevs mif1 msf1".split()
@@ -49,6 +49,30 @@ def open_heif(file: IO[bytes], name: str | bytes) -> ImageFile.ImageFile:
 
 
 Image.register_open("HEIF", open_heif, is_heif)
+
+
+def fold(image: Image.Image, size: tuple[int, int], resample: Image.Resampling) -> Image.Image:
+    """Stretch a picture to `size`. A long one is first cut in two, and its halves laid together."""
+    (width, height), folded = size, Image.new(image.mode, size)
+    if image.width > LONGEST_UNFOLDED * image.height:
+        strip = image.resize((2 * width, (height + 1) // 2), resample)
+        second = -width, strip.height
+    elif image.height > LONGEST_UNFOLDED * image.width:
+        strip = image.resize(((width + 1) // 2, 2 * height), resample)
+        second = strip.width, -height
+    else:
+        return image.resize(size, resample)
+    for corner in ((0, 0), second):
+        folded.paste(strip, corner)
+    return folded
+
+
+FITS: dict[str, Any] = {
+    "fold": fold,
+    "stretch": Image.Image.resize,
+    "crop": ImageOps.fit,
+    "squeeze": retarget,
+}
 
 
 @dataclass(frozen=True)

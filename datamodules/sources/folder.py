@@ -22,7 +22,7 @@ def load(
     side: int = 256,
     max_skipped: float = 0.01,
     resident_gib: float = 2.0,
-    fit: str = "stretch",
+    fit: str = "fold",
     choices: Choices | None = None,
 ) -> Dataset:
     choices = choices or Choices()

@@ -24,7 +24,7 @@ def data_choices(draft: Config) -> Settings:
     if preset.summary is None:
         chosen |= {
             "data.validation": OWN_VALIDATION,
-            "data.fit": "stretch" if preset.has_layout else None,
+            "data.fit": "fold" if preset.has_layout else None,
         }
     return chosen
 

@@ -104,7 +104,7 @@ class Data(Section):
     max_skipped: Share = 0.01
     resident_gib: NonNegativeFloat = 2.0
     mirror: bool = False
-    fit: Literal["squeeze", "stretch", "crop"] | None = None
+    fit: Literal["fold", "stretch", "crop", "squeeze"] | None = None
     layout: Literal["folders", "list", "classes", "splits"] | None = None
     class_level: PositiveInt | None = None
     sheet: str | None = None

@@ -34,7 +34,7 @@ def export(run: Path, output: Path, trust_code: bool = False) -> None:
     size = tuple(model.frame(torch.zeros(1, 1, *model.size)).shape[2:])
     any_size = model.decoding.fit != "squeeze"
     network = nn.Sequential(resizing, model).eval() if any_size else model
-    traced, *tried = examples_for(model, [(45, 67), (301, 211), size] if any_size else [size] * 3)
+    traced, *tried = examples_for(model, [(45, 67), (301, 111), size] if any_size else [size] * 3)
     dimensions = {0: "batch"} | ({2: "height", 3: "width"} if any_size else {})
     try:
         graph = to_onnx(network, traced, "logits", dimensions)
@@ -67,5 +67,5 @@ def export(run: Path, output: Path, trust_code: bool = False) -> None:
         log.warning(
             "The file cannot hold the resizing, since data.fit=squeeze depends on each picture's "
             "content. Evenly scaled images may get other labels than `predict` gives. Train with "
-            "data.fit=stretch for a file that takes any size."
+            "data.fit=fold for a file that takes any size."
         )

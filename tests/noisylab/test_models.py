@@ -14,10 +14,12 @@ from helpers import photo, photo_folder, rows_of, run, scene
 from PIL import Image, ImageOps
 from pytorch_lightning import Callback
 
+from datamodules.decoding import Decoding, decode
 from noisylab.errors import UserError
 from noisylab.models import load_model, scoring
 from noisylab.models.backends import InferenceBackend
 from noisylab.models.onnx_files import session_for
+from noisylab.models.resizing import folded
 
 PHOTOS = "data.name=folder", "data.root=set", "data.size=70", "model.name=small_cnn"
 
@@ -105,18 +107,27 @@ def test_export_gives_torchs_logits_and_replaces_only_its_own_file(cli):
     assert onnx.load("model.backup1.onnx").doc_string == "For the kiosk."
 
 
-@pytest.mark.parametrize("fit", ["stretch", "crop"])
+@pytest.mark.parametrize("fit", ["fold", "stretch", "crop"])
 def test_the_onnx_file_takes_a_picture_of_any_size(fit, cli):
     photo_folder("set")
     run(*PHOTOS, f"data.fit={fit}", "trainer.max_epochs=2")
     assert cli("export", "run", "model.onnx")[0] == 0
     session, model = session_for(Path("model.onnx").read_bytes(), 1), load_model("run")
     sizes = np.random.default_rng(0).integers(2, 700, (8, 2)).tolist()
-    for seed, size in enumerate([(1, 1), (80, 80), (70, 70), *sizes]):
+    for seed, size in enumerate([(1, 1), (80, 80), (70, 70), (300, 90), (41, 200), *sizes]):
         picture = scene("red", seed).resize(size)
         images = np.asarray(picture, np.float32).transpose(2, 0, 1)[None] / 255
         (logits,) = session.run(None, {"images": images})
         assert logits == pytest.approx(model(model.read(picture)).detach().numpy(), abs=2e-3)
+
+
+@pytest.mark.parametrize("size", [(24, 24), (23, 31)])
+@pytest.mark.parametrize("shape", [(40, 40), (80, 40), (81, 40), (10, 300), (300, 1)])
+def test_folding_by_matrices_gives_pillows_pixels(size, shape):
+    picture = scene("red", 0).resize(shape)
+    pixels = torch.tensor(np.asarray(picture)).permute(2, 0, 1)[None].float()
+    expected = decode(picture, *size, Decoding("fold"))
+    assert np.abs(folded(pixels, size)[0].permute(1, 2, 0).numpy() - expected).max() <= 1
 
 
 def test_export_says_that_it_cannot_hold_a_squeeze(cli):
