@@ -13,7 +13,7 @@ from lightning_modules.judging.neighbours import ranks_within
 
 BLOCK = 4096
 TRIMMED = 0.25  # the least typical share, which is left out of the means
-LEAST_TYPICAL = 0.15  # of the median typicality
+LEAST_TYPICAL = 0.18  # of the median typicality
 FARTHER = 4  # times the median cosine distance
 MOST_STRAYS = 0.2  # With more, the cosines do not measure resemblance in these features.
 
