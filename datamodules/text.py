@@ -8,7 +8,7 @@ from typing import Any
 
 from datamodules.errors import DataError
 
-CELL_BEYOND_ASCII = re.compile(rb"(?<![^\r\n;,\t/])[^\r\n;,\t/\x80-\xff]*[\x80-\xff][^\r\n;,\t/]*")
+WORD_BEYOND_ASCII = re.compile(rb"(?<![^\s;,/])[^\s;,/\x80-\xff]*[\x80-\xff][^\s;,/]*")
 MOST_CHAOS = 0.5  # in the detector's own measure
 
 
@@ -19,15 +19,15 @@ def encoding_of(content: bytes) -> str | None:
     with suppress(UnicodeDecodeError):
         content.decode()
         return "utf_8"
-    # File names look like noise to the detector, and would hide what the other cells tell. It
+    # File names look like noise to the detector, and would hide what the other words tell. It
     # cannot tell which script a few words are in, but it notices when they are not Western.
-    cells = CELL_BEYOND_ASCII.findall(content)
-    if all(sum(byte > 127 for byte in cell) == 1 for cell in cells):  # as in 10°C
+    words = WORD_BEYOND_ASCII.findall(content)
+    if all(sum(byte > 127 for byte in word) == 1 for word in words):  # as in 10°C
         return "cp1252"
     from charset_normalizer import from_bytes  # Imported late, so that training does not need it.
 
     options: Any = {"cp_isolation": ["cp1252"], "threshold": MOST_CHAOS, "enable_fallback": False}
-    return "cp1252" if from_bytes(b" ".join(cells), **options) else None
+    return "cp1252" if from_bytes(b" ".join(words), **options) else None
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:

@@ -149,7 +149,7 @@ def labels_of(table: Table, taken: set[int | None], choices: Choices) -> Labels 
     if all(map(WITH_ZERO_FRACTION.fullmatch, distinct)):
         values = [re.split("[.,]", value)[0] for value in values]
     if not choices.minus_one and set(values) - {""} != {"-1", "1"}:
-        values = ["" if value == "-1" else value for value in values]
+        values = ["" if value in ("-1", "−1") else value for value in values]
     if not choices.several_tags and (several := with_several_tags(distinct)):
         raise DataError(
             f"{table}, line {table.lines[values.index(several)]}: {several!r} names several "

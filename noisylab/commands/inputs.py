@@ -23,8 +23,8 @@ def check_own_data(settings: Settings, auditing: bool = False) -> None:
     if data.name == "folder":
         choices = Choices(**data.model_dump(include=set(LAYOUT_KEYS)), auditing=auditing)
         usable_images(root, choices, data.max_skipped)
-    elif data.name == "arrays":
-        check_exists(root)
+    elif data.name == "arrays" and not root.is_file():
+        raise UserError(f"{root} is not a file.")
 
 
 def image_paths(sources: Sequence[Path]) -> Iterator[str]:

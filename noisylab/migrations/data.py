@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from datamodules.dataset import Dataset, Split
+from datamodules.decoding import Decoding
 from datamodules.errors import DataError
 from datamodules.manifest import DataChanged
 from datamodules.tables import read_table
@@ -33,7 +35,10 @@ def readings(version: int, config: Config, hold_out: HoldOut) -> Iterator[Prepar
         # A reading that is not the run's may not fit its noise or its hold-out.
         with suppress(DataError, UserError):
             yield prepared_from(config, source, noisy_labels, hold_out)
-    yield prepared_from(config, load_source(config), noisy_labels, hold_out)
+    source = load_source(config)
+    # A model of arrays squeezed the files that it was later asked about.
+    source = replace(source, decoding=source.decoding or Decoding("squeeze"))
+    yield prepared_from(config, source, noisy_labels, hold_out)
 
 
 def hold_out_by_label(config: Config, source: Dataset) -> dict[str, Split]:

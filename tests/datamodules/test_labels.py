@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,9 @@ from datamodules.discovery.layout import list_images
 from datamodules.discovery.listing import Choices
 from datamodules.errors import DataError
 from datamodules.sources import folder
+from noisylab.config.loading import load
+from noisylab.config.resolving import resolve
+from noisylab.migrations.version2_readers import other_readings
 
 
 def listed(header, rows, encoding="utf-8", **choices):
@@ -200,3 +204,19 @@ def test_dicom_is_shown_as_a_viewer_would():
     assert np.array_equal(grey(write_dicom("2.dcm", RAMP + 1000, **window)), RAMP)
     with pytest.raises(ValueError, match="2 frames"):
         grey(write_dicom("3.dcm", np.stack([RAMP, RAMP])))
+
+
+@pytest.mark.parametrize(
+    ("header", "labels", "encoding", "classes"),
+    [
+        ("path;label", "0,1,-1", "utf-8", "-1,0,1"),
+        ("path;label", "a,b,a b", "utf-8", "a,a b,b"),
+        ("path;group", "x,y", "utf-8", "x,y"),
+        ("path;label", "роза,мак", "cp1251", "ìàê,ðîçà"),
+    ],
+)
+def test_a_run_of_version_2_still_finds_its_classes(header, labels, encoding, classes):
+    with suppress(DataError):
+        listed(header, list(enumerate(labels.split(",") * 5)), encoding)
+    config = resolve(load(None, ["data.name=folder", "data.root=list.csv", "data.size=8"]))
+    assert classes.split(",") in [reading.classes for reading in other_readings(config)]

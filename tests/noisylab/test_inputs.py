@@ -12,7 +12,7 @@ WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from noisylab.cli impo
     ("command", "message"),
     [
         ("audit missing", "missing does not exist"),
-        ("audit missing.npz", "missing.npz does not exist"),
+        ("audit missing.npz", "missing.npz is not a file"),
         ("audit set.tar", "Unpack it"),
         ("audit set data.sise=3", "Did you mean data.size"),
         ("audit lost.csv", "cannot be used"),

@@ -77,7 +77,7 @@ def test_a_run_goes_on_when_presets_and_readers_have_changed(output_dir, monkeyp
     stopped(*settings, f"output_dir={output_dir}")
     changed = classmethod(lambda cls, problem: {"optimizer.lr": 0.5, "augment": ["cutout"]})
     monkeypatch.setattr(Standard, "presets", changed)
-    monkeypatch.setattr(folder_source, "list_images", None)
+    monkeypatch.setattr(folder_source, "usable_images", None)
     assert_same_run(run(*settings, f"output_dir={output_dir}")["output_dir"], "unbroken")
 
 
@@ -320,7 +320,7 @@ def test_an_audit_of_a_run_reads_its_manifest(method, cli, monkeypatch):
     photo_folder("set", each=20)
     run(*PHOTOS, f"method.name={method}")
     photo("red", 99).save("set/red/new.png")
-    monkeypatch.setattr(folder_source, "list_images", None)
+    monkeypatch.setattr(folder_source, "usable_images", None)
     assert cli("audit", "run", *LOCAL)[0] == 0
     assert len(rows_of("audit/issues.csv")) == 60
     assert "judges that run's samples" in cli("audit", "run", "data.subset=10")[1]

@@ -9,11 +9,12 @@ import pytest
 from helpers import ROOT, photo, rows_of
 
 from lightning_modules.registry import NETWORKS
+from noisylab.models import load_model
 
 RUNS = {
     1: ("standard", "dividemix", "sieve", "photos", "finished_photos", "short_cifar", "named"),
     2: (
-        *("squeezed", "listed", "finished_photos", "other_rate", "probe", "finished_probe"),
+        *("squeezed", "listed", "finished_photos", "other_rate", "finished_probe"),
         *("as_version1", "version1_list", "version1_labels", "coteaching", "plugin"),
     ),
 }
@@ -43,10 +44,10 @@ def figures_of(report):
     )
 
 
-def assert_same_table(actual, expected):
+def assert_same_table(actual, expected, **changed):
     """Processors round differently. Columns that were added since are left aside."""
     for new, old in zip(rows_of(actual), rows_of(expected), strict=True):
-        for name, value in old.items():
+        for name, value in (old | changed).items():
             assert new[name] == value or float(new[name]) == pytest.approx(float(value), abs=2e-4)
 
 
@@ -59,13 +60,26 @@ def test_the_same_command_finishes_a_stored_run(name, index, cli):
     assert status == 0 and ("already finished" if finished else "Resuming after 2") in output
     assert_same_table(f"{folder}/metrics.csv", f"expected/{name}/metrics.csv")
     assert cli("predict", folder, "photos/10", "--output", "predictions.csv")[0] == 0
-    assert_same_table("predictions.csv", f"expected/{name}/predictions.csv")
+    # A network that is trained as a whole is now saved without a verdict on what is off topic.
+    changed = {} if finished else {"off_topic": ""}
+    assert_same_table("predictions.csv", f"expected/{name}/predictions.csv", **changed)
     assert "already finished" in cli("train", *command.split())[1]
     # The paths in the old file are those of the machine that wrote it.
     paths = [word for word in command.split() if word.startswith(("data.root", "noise.path"))]
     paths = paths or ["data.root=data"]
     for config in ("old.yaml", f"{folder}/config.yaml"):
         assert "already finished" in cli("train", "--config", config, *paths)[1]
+
+
+@version_2
+def test_an_unfinished_probe_fits_its_head_again(index, cli):
+    command, folder = index["runs"]["probe"].values()
+    status, output = cli("train", *command.split())
+    assert status == 0 and "starts again" in output
+    new, old = (rows_of(f"{root}/metrics.csv") for root in (folder, "expected/probe"))
+    assert len(new) == len(old) and float(new[-1]["test_acc"]) >= float(old[-1]["test_acc"])
+    assert load_model(folder).decoding.fit == "squeeze"
+    assert "already finished" in cli("train", *command.split())[1]
 
 
 @version_1
@@ -152,9 +166,12 @@ def test_a_stored_audit_is_found_again_and_its_review_loads(index, cli, page):
     (folder,) = Path("runs").glob("audit-*")
     assert cli("predict", folder, "photos/10", "--output", "predictions.csv")[0] == 0
     assert_same_table("predictions.csv", "expected/audit/predictions.csv")
-    shutil.copy(folder / "issues.csv", "old.csv")
+    old = rows_of(folder / "issues.csv")
     assert cli(*index["audit"].split())[0] == 0
-    assert_same_table(folder / "issues.csv", "old.csv")
+    # The estimator is another, so the old findings are kept beside the new ones.
+    assert rows_of(folder / "issues.backup1.csv") == old
+    new = rows_of(folder / "issues.csv")
+    assert sorted(row["path"] for row in new) == sorted(row["path"] for row in old)
 
     page.goto((folder / "review.html").resolve().as_uri())
     page.set_input_files("#file", "choices.json")
