@@ -35,9 +35,12 @@ def read_root(root: Path, choices: Choices) -> tuple[Listing, Files]:
         listing = from_lists(root.parent, {root: None}, choices)
         return listing, files_beside(listing, root)
     files = files_under(root) if root.is_dir() else Files()
-    if files.images:
-        return read_folder(root, files, choices), files
     others = [root / path for path in files.others] if root.is_dir() else [root]
+    if files.images:
+        listing = read_folder(root, files, choices)
+        # Beside Parquet files, a few pictures without classes are a data set's illustrations.
+        if len({entry.label for entry in listing.entries}) > 1 or not parquet_among(others):
+            return listing, files
     if parquet_among(others):
         listing, files = read_root(unpacked(root), choices)
         return replace(listing, layout=f"Parquet, unpacked into {listing.layout}"), files
@@ -158,9 +161,14 @@ def read_folder(root: Path, files: Files, choices: Choices) -> Listing:
             unlabelled = [Entry(path, "", "train", path) for path in files.images]
             return Listing(root, "a folder with no class folders or list", unlabelled=unlabelled)
     for file, split in lists.items():
-        listed = Listing(root)
-        with suppress(DataError):  # A table that is no label list says nothing against the folders.
+        try:
             listed = from_lists(root, {file: split}, choices)
+        except DataError:
+            # A table that is no label list does no harm, unless its split has no other labels.
+            # A table for a test split is often there to be filled in.
+            if split in ("train", "val") and all(entry.split != split for entry in folders.entries):
+                raise
+            listed = Listing(root)
         refuse_other_labels(folders, listed, file)
         name = file.relative_to(root).as_posix()
         if complete_from_list(folders, listed):
@@ -177,15 +185,16 @@ def complete_from_list(folders: Listing, listed: Listing) -> bool:
     That is the labels of a split that has no class folders, and the images' groups.
     """
     by_folders, added = {entry.split for entry in folders.entries}, []
+    labelled = {entry.path for entry in folders.entries}
     for entry in listed.entries:
         split = next(filter(None, map(split_named, entry.path.split("/")[:-1])), entry.split)
-        if split not in by_folders:
+        if split not in by_folders and entry.path not in labelled:
             added.append(entry._replace(split=split))
             folders.skipped.pop(entry.path, None)
             folders.ignored.pop(entry.path, None)
     if added:
         folders.skipped |= listed.skipped
-    rows = [e for e in listed.entries if e.group] + listed.unlabelled
+    rows = [entry for entry in listed.entries if entry.group] + listed.unlabelled
     by_path = {entry.path: entry for entry in rows}
     # A file that was moved to another class folder is still known by its name, if that is unique.
     names = Counter(Path(entry.path).name for entry in folders.entries)

@@ -41,16 +41,10 @@ class Findings:
         self.samples = [(part.split, row) for part in parts for row in range(len(part.split))]
         self.paths = [path for part in parts for path in part.paths]
         sizes = [len(part.split) for part in parts]
-        self.splits = np.array(
-            [
-                dataset.split_of_unlabelled.get(id_, part.name)
-                if part.name == "unlabelled"
-                else part.name
-                for part in parts
-                for id_ in part.split.ids.tolist()
-            ],
-            object,
-        )
+        self.splits = np.repeat(np.array([part.name for part in parts], object), sizes)
+        if (last := parts[-1]).name == "unlabelled":
+            homes = [dataset.split_of_unlabelled[id_] for id_ in last.split.ids.tolist()]
+            self.splits[-len(homes) :] = homes
         self.given = np.hstack([part.split.labels for part in parts])
         self.labelled = self.given != NO_CLASS
         self.training = self.labelled & (self.splits == "train")

@@ -73,11 +73,8 @@ def input_stamps(config: Config, manifest: Manifest) -> dict[str, str]:
         return stamps
     root, folder = root_of(config), image_folder(config, manifest)
     if manifest.get("from_parquet"):
-        return stamps | {
-            "files": fingerprint(
-                *(c.encode() for c in file_contents(Path(), list(map(str, parquet_files(root)))))
-            )
-        }
+        digests = file_contents(Path(), list(map(str, parquet_files(root))))
+        return stamps | {"files": fingerprint("".join(digests).encode())}
     if root.is_dir():
         files = files_below(root)
         tables = [root / name for name in files if name.lower().endswith(TABLE_SUFFIXES)]

@@ -157,6 +157,7 @@ def write_parquet(path, count, seed):
 def test_parquet_is_trained_on_and_outlives_the_cache(cli):
     write_parquet("set/data/train-00000-of-00001.parquet", 31, 0)
     write_parquet("set/data/test-00000-of-00001.parquet", 7, 1)
+    photo("red", 0).save("set/logo.png")
     data = "data.name=folder", "data.root=set", "data.size=8", "noise.rate=0", "data.validation=0"
     result = run(*data, "method.name=probe", "model.name=small_cnn")
     assert (result["train_samples"], result["test_samples"], result["last_acc"]) == (30, 6, 100)
