@@ -77,6 +77,8 @@ def test_an_unreachable_hub_is_reported_at_once():
 
 def test_noisy_validation_stops_before_the_noise_is_learnt():
     whole = "data.subset=null", "data.batch_size=64", "trainer.max_epochs=40", "data.validation=0.2"
+    # At the usual rate, accuracy swings so widely that a processor's rounding decides the epoch.
+    whole += ("optimizer.lr=0.002",)
     result = run(*whole, "trainer.patience=8")
     rows = rows_of("run/metrics.csv")
     first, chosen = (max(own, key=lambda row: float(row["val_acc"])) for own in (rows, rows[::-1]))
