@@ -36,7 +36,7 @@ def small_classes(findings: Findings) -> dict[int, int]:
         close = [] if name.isdecimal() else get_close_matches(name, large, 1, 0.75)
         votes = np.bincount(findings.runner_up[findings.given == number])
         meant[number] = large[close[0]] if close else int(votes.argmax())
-    return meant if large and len(findings.classes) > 1 else {}
+    return meant if large else {}
 
 
 def reasons_for_cards(
@@ -111,4 +111,4 @@ def cards_of(
             cards.append(card_of(findings, [sample], found, meant))
         elif group := members.pop(groups[sample], None):
             cards.append(card_of(findings, best_first(group, copies, findings), found, meant))
-    return sorted(cards, key=lambda card: KINDS.index([*card["kinds"], "copy"][0]))
+    return sorted(cards, key=lambda card: KINDS.index(card["kinds"][0]))
